@@ -5,14 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 fn main() {
-    if let Ok(library) = env::var("KYMO_PREBUILT_AGENT") {
-        println!("cargo::rustc-env=KYMO_AGENT_LIBRARY={library}");
-        println!("cargo::rerun-if-env-changed=KYMO_PREBUILT_AGENT");
-        return;
-    }
     let variable = |name| env::var(name).expect("cargo sets it");
-let target = variable("TARGET");
-let folder = PathBuf::from(variable("OUT_DIR")).join("agent");
+    let target = variable("TARGET");
+    let folder = PathBuf::from(variable("OUT_DIR")).join("agent");
     let status = Command::new(variable("CARGO"))
         .args([
             "build",

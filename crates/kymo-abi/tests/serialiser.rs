@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kymo_abi::gpu::serialiser::{DeviceQueues, Serialiser, Turn, AtomicWord};
+use kymo_abi::gpu::serialiser::{AtomicWord, DeviceQueues, Serialiser, Turn};
 use loom::sync::atomic::AtomicU32;
 use loom::sync::atomic::Ordering::{AcqRel, Acquire, SeqCst};
 use loom::sync::{Condvar, Mutex};

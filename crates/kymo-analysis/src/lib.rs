@@ -41,7 +41,9 @@ pub use aggregate::accumulators::lock_waits::{ContendedLock, LockTotals};
 pub use aggregate::accumulators::messages::{Route, Traffic};
 pub use aggregate::accumulators::open_calls::OpenCall;
 pub use aggregate::accumulators::pc_samples::{PcHits, PcSamples};
-pub use aggregate::accumulators::profile::{FunctionSamples, LineSamples, Profile, SampleSum, SourceLine, ThreadTotals};
+pub use aggregate::accumulators::profile::{
+    FunctionSamples, LineSamples, Profile, SampleSum, SourceLine, ThreadTotals,
+};
 pub use aggregate::accumulators::wait_intervals::GpuStreamId;
 pub use aggregate::cache::cache_summary;
 pub use aggregate::call_tree::{CallTree, MAX_PATHS, Node, NodeId, OTHER};
@@ -57,7 +59,9 @@ pub use cpu::thread_paths::{PathNode, PathStatistics, ThreadPaths};
 pub use diff::changes::{Change, RunName, changes};
 pub use diff::measure::Subject;
 pub use gpu::roofline::{Bound, RooflinePoint, roofline};
-pub use ranks::communicators::{MatchedCommunicator, Matches, Member, communicators, message_matrix};
+pub use ranks::communicators::{
+    MatchedCommunicator, Matches, Member, communicators, message_matrix,
+};
 pub use ranks::comparison::{RankComparison, RankSpread, RankTimes};
 pub use waits::critical_path::{CriticalPath, Leg};
 pub use waits::walk::Actor;

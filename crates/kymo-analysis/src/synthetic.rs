@@ -21,7 +21,10 @@ pub struct Recording {
 
 impl Recording {
     pub fn new() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), parts: Vec::new() }
+        Self {
+            folder: tempfile::tempdir().unwrap(),
+            parts: Vec::new(),
+        }
     }
 
     /// Begins a process that lives from the start until `end`, with its main thread.
@@ -29,7 +32,10 @@ impl Recording {
         let path = self.folder.path().join(pid.to_string());
         let destination = Destination::at(&path, false).unwrap();
         self.parts.push(path);
-        let anchor = Anchor { time: at(0), ..Anchor::default() };
+        let anchor = Anchor {
+            time: at(0),
+            ..Anchor::default()
+        };
         let mut part = PartWriter::create(&destination, Host::default(), anchor, u64::MAX).unwrap();
         let id = part.add_process(&Process {
             pid,
@@ -42,7 +48,15 @@ impl Recording {
             cpus: Some(4),
             ..Process::default()
         });
-        let mut process = ProcessWriter { part, id, observations: ObservationStream::default(), regions: BTreeMap::new(), gpu: GpuStream::new(id), locations: 0, paths: 0 };
+        let mut process = ProcessWriter {
+            part,
+            id,
+            observations: ObservationStream::default(),
+            regions: BTreeMap::new(),
+            gpu: GpuStream::new(id),
+            locations: 0,
+            paths: 0,
+        };
         process.thread(pid, 0, end);
         process
     }
@@ -73,7 +87,13 @@ pub struct ProcessWriter {
 
 impl ProcessWriter {
     pub fn thread(&mut self, tid: u32, start: u64, end: u64) -> ThreadId {
-        self.part.add_thread(&Thread { process: self.id, tid, name: "app".into(), start: at(start), end: Some(at(end)) })
+        self.part.add_thread(&Thread {
+            process: self.id,
+            tid,
+            name: "app".into(),
+            start: at(start),
+            end: Some(at(end)),
+        })
     }
 
     /// Defines a stack of `functions`, the outermost first. All lie at line 7 of `app.c`.
@@ -90,7 +110,15 @@ impl ProcessWriter {
             self.locations += 1;
             self.part.add_location("/bin/app", self.locations.into());
             let function = self.part.name(Category::Symbol, function);
-            self.part.describe_location(leaf, vec![Frame { kind: FrameKind::Native, function, file, line: 7 }]);
+            self.part.describe_location(
+                leaf,
+                vec![Frame {
+                    kind: FrameKind::Native,
+                    function,
+                    file,
+                    line: 7,
+                }],
+            );
             stack = Some(Stack { callers, leaf });
         }
         stack.unwrap()
@@ -100,8 +128,15 @@ impl ProcessWriter {
     pub fn work(&mut self, thread: ThreadId, functions: &[&str], start: u64, end: u64) {
         let stack = self.stack(functions);
         for millis in start..end {
-            let sample = Sample { thread, time: at(millis), stack, weight: 1_000_000, is_truncated: false };
-            self.observations.push(Observation::Sample(sample), &mut self.part);
+            let sample = Sample {
+                thread,
+                time: at(millis),
+                stack,
+                weight: 1_000_000,
+                is_truncated: false,
+            };
+            self.observations
+                .push(Observation::Sample(sample), &mut self.part);
         }
         self.span(thread, State::Running, None, start, end);
     }
@@ -112,13 +147,31 @@ impl ProcessWriter {
         self.span(thread, State::Blocked, Some(stack), start, end);
     }
 
-    pub fn span(&mut self, thread: ThreadId, state: State, stack: Option<Stack>, start: u64, end: u64) {
-        let span = Span { thread, start: at(start), end: at(end), state, stack, is_estimated: false, goes_on: false };
-        self.observations.push(Observation::Span(span), &mut self.part);
+    pub fn span(
+        &mut self,
+        thread: ThreadId,
+        state: State,
+        stack: Option<Stack>,
+        start: u64,
+        end: u64,
+    ) {
+        let span = Span {
+            thread,
+            start: at(start),
+            end: at(end),
+            state,
+            stack,
+            is_estimated: false,
+            goes_on: false,
+        };
+        self.observations
+            .push(Observation::Span(span), &mut self.part);
     }
 
     fn regions_of(&mut self, thread: ThreadId) -> &mut RegionStream {
-        self.regions.entry(thread).or_insert_with(|| RegionStream::new(thread, at(0)))
+        self.regions
+            .entry(thread)
+            .or_insert_with(|| RegionStream::new(thread, at(0)))
     }
 
     /// The thread enters a traced function, whose name says which library it is from.
@@ -147,8 +200,16 @@ impl ProcessWriter {
 
     /// A kernel that the main thread has launched runs on stream 7.
     pub fn kernel(&mut self, name: &str, start: u64, end: u64) {
-        let device = self.part.device(Device { uuid: "GPU-1".into(), name: "Test GPU".into(), ..Device::default() });
-        let work = Work::Dispatch(Dispatch { device, stream: 7, ..Dispatch::default() });
+        let device = self.part.device(Device {
+            uuid: "GPU-1".into(),
+            name: "Test GPU".into(),
+            ..Device::default()
+        });
+        let work = Work::Dispatch(Dispatch {
+            device,
+            stream: 7,
+            ..Dispatch::default()
+        });
         self.gpu_event(Category::CudaKernelDispatch, name, work, start, end);
     }
 
@@ -158,7 +219,17 @@ impl ProcessWriter {
     }
 
     fn gpu_event(&mut self, category: Category, name: &str, work: Work, start: u64, end: u64) {
-        let event = GpuEvent { name: self.part.name(category, name), start: at(start), end: at(end), correlation: 0, origin: Origin { thread: Some(MAIN), ..Origin::default() }, work };
+        let event = GpuEvent {
+            name: self.part.name(category, name),
+            start: at(start),
+            end: at(end),
+            correlation: 0,
+            origin: Origin {
+                thread: Some(MAIN),
+                ..Origin::default()
+            },
+            work,
+        };
         self.gpu.push(&event, &mut self.part);
     }
 
@@ -168,7 +239,12 @@ impl ProcessWriter {
         for regions in self.regions.values_mut() {
             regions.flush(&mut self.part);
         }
-        self.part.close(Anchor { time: at(10_000), ..Anchor::default() }).unwrap();
+        self.part
+            .close(Anchor {
+                time: at(10_000),
+                ..Anchor::default()
+            })
+            .unwrap();
     }
 }
 
@@ -194,13 +270,31 @@ pub fn late_rank() -> Recording {
         let mut process = recording.process(200 + rank, Some(rank), 200);
         for step in 0..5 {
             let start = 40 * step;
-            let message = Transmission { peer: 1 - rank, tag: 0, communicator: 0, bytes: 4096, number: step + 1 };
+            let message = Transmission {
+                peer: 1 - rank,
+                tag: 0,
+                communicator: 0,
+                bytes: 4096,
+                number: step + 1,
+            };
             if rank == 0 {
                 process.call(MAIN, "step", start, start + 10, &[]);
-                process.call(MAIN, "MPI_Recv", start + 10, start + 40, &[Note::Receive(message)]);
+                process.call(
+                    MAIN,
+                    "MPI_Recv",
+                    start + 10,
+                    start + 40,
+                    &[Note::Receive(message)],
+                );
             } else {
                 process.call(MAIN, "step", start, start + 39, &[]);
-                process.call(MAIN, "MPI_Send", start + 39, start + 40, &[Note::Send(message)]);
+                process.call(
+                    MAIN,
+                    "MPI_Send",
+                    start + 39,
+                    start + 40,
+                    &[Note::Send(message)],
+                );
             }
         }
         process.close();

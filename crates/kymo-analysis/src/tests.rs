@@ -46,25 +46,49 @@ fn legs(run: &Run, summary: &Summary) -> Vec<(u32, u64)> {
         Actor::Thread(id) => (run.threads[id.index()].tid, leg.total_ns / MS),
         Actor::Stream(_) => (0, leg.total_ns / MS),
     };
-    CriticalPath::of(run, summary).legs.into_iter().map(describe).collect()
+    CriticalPath::of(run, summary)
+        .legs
+        .into_iter()
+        .map(describe)
+        .collect()
 }
 
 /// What a summary says, in an order that does not depend on how it was made.
 fn contents(run: &Run, summary: &Summary) -> Vec<String> {
     let mut lines = Vec::new();
-    for tree in [&summary.calls.tree, &summary.profile.on_cpu, &summary.profile.off_cpu] {
+    for tree in [
+        &summary.calls.tree,
+        &summary.profile.on_cpu,
+        &summary.profile.off_cpu,
+    ] {
         for (id, node) in (0..).zip(&tree.nodes) {
-            lines.push(format!("{:?} {} {} {}", tree.path(id, run), node.calls, node.total, node.own));
+            lines.push(format!(
+                "{:?} {} {} {}",
+                tree.path(id, run),
+                node.calls,
+                node.total,
+                node.own
+            ));
         }
     }
     for (name, totals) in run.names.iter().zip(&summary.calls.by_name) {
-        lines.push(format!("{} {} {} {} {}", name.text, totals.calls, totals.total_ns, totals.self_ns, totals.bytes));
+        lines.push(format!(
+            "{} {} {} {} {}",
+            name.text, totals.calls, totals.total_ns, totals.self_ns, totals.bytes
+        ));
     }
     for (thread, totals) in run.threads.iter().zip(&summary.profile.threads) {
-        lines.push(format!("{} {} {} {:?}", thread.tid, totals.running_ns, totals.blocked_ns, totals.samples));
+        lines.push(format!(
+            "{} {} {} {:?}",
+            thread.tid, totals.running_ns, totals.blocked_ns, totals.samples
+        ));
     }
     for (name, durations) in &summary.durations {
-        lines.push(format!("{name} {} {:?}", durations.count(), durations.slowest));
+        lines.push(format!(
+            "{name} {} {:?}",
+            durations.count(),
+            durations.slowest
+        ));
     }
     for (name, streaks) in &summary.streaks {
         lines.push(format!("{name} {}", streaks.variance_of_samples()));
@@ -72,8 +96,16 @@ fn contents(run: &Run, summary: &Summary) -> Vec<String> {
     lines.extend(summary.rank_times.iter().map(|time| format!("{time:?}")));
     lines.sort();
     lines.push(format!("{:?} {:?}", summary.lock_waits, summary.messages));
-    lines.push(format!("{:?} {:?}", summary.profile.functions(), summary.extent(run)));
-    lines.push(format!("{:?} {:?}", legs(run, summary), summary.lock_callers.longest()));
+    lines.push(format!(
+        "{:?} {:?}",
+        summary.profile.functions(),
+        summary.extent(run)
+    ));
+    lines.push(format!(
+        "{:?} {:?}",
+        legs(run, summary),
+        summary.lock_callers.longest()
+    ));
     lines
 }
 
@@ -92,7 +124,10 @@ fn play(process: &mut ProcessWriter, thread: kymo_store::ThreadId, script: &Scri
             0 => process.work(thread, &["main", "solve"], start, end),
             1 => process.sleep(thread, &["main", "pthread_mutex_lock"], start, end),
             2 => {
-                let lock = Note::Wait { address: 64, holder: 0 };
+                let lock = Note::Wait {
+                    address: 64,
+                    holder: 0,
+                };
                 process.call(thread, "pthread_cond_wait", start, end, &[lock]);
             }
             _ => {
@@ -186,19 +221,34 @@ fn recursion_counts_once_in_a_total() {
         process.exit(MAIN, 100, Ending::Returned);
     });
     let totals = summary.totals(name(&run, "f"));
-    assert_eq!((totals.calls, totals.total_ns / MS, totals.self_ns / MS), (2, 100, 80));
+    assert_eq!(
+        (totals.calls, totals.total_ns / MS, totals.self_ns / MS),
+        (2, 100, 80)
+    );
 }
 
 #[test]
 fn regions_too_short_to_time_still_count_as_lock_waits_and_open_calls() {
     let (run, summary) = record(10, |process| {
-        process.call(MAIN, "pthread_mutex_lock", 1, 1, &[Note::Wait { address: 64, holder: 9 }]);
+        process.call(
+            MAIN,
+            "pthread_mutex_lock",
+            1,
+            1,
+            &[Note::Wait {
+                address: 64,
+                holder: 9,
+            }],
+        );
         process.enter(MAIN, "outer", 2);
         process.enter(MAIN, "inner", 10);
         process.exit(MAIN, 10, Ending::Unfinished);
         process.exit(MAIN, 10, Ending::Unfinished);
     });
-    assert_eq!(Vec::from_iter(summary.lock_waits.values().map(|totals| totals.waits)), [1]);
+    assert_eq!(
+        Vec::from_iter(summary.lock_waits.values().map(|totals| totals.waits)),
+        [1]
+    );
     assert_eq!(summary.open_calls[&MAIN].name, name(&run, "inner"));
 }
 
@@ -212,9 +262,15 @@ fn the_slowest_call_is_numbered_only_if_the_run_is_read_from_its_start() {
     process.close();
     let (run, summary) = read(&recording);
     let step = &repeated_regions(&run, &summary)[0];
-    assert_eq!((step.slowest.number, step.slowest.start, step.is_numbered), (4, at(30), true));
+    assert_eq!(
+        (step.slowest.number, step.slowest.start, step.is_numbered),
+        (4, at(30), true)
+    );
 
-    let later = Window { from: at(5), ..Window::ALL };
+    let later = Window {
+        from: at(5),
+        ..Window::ALL
+    };
     let summary = Summary::of(&run, later, &mut |_| ()).unwrap();
     assert!(!repeated_regions(&run, &summary)[0].is_numbered);
 }
@@ -238,8 +294,13 @@ fn a_threads_paths_hang_under_the_call_during_which_it_began() {
     process.close();
     let run = recording.open();
     let paths = ThreadPaths::of(&run, Window::ALL, &mut |_| ()).unwrap();
-    let nodes = paths.depth_first(0).map(|(node, depth)| (run.text(node.name.unwrap()), depth));
-    assert_eq!(Vec::from_iter(nodes), [("setup", 0), ("parallel", 0), ("work", 1)]);
+    let nodes = paths
+        .depth_first(0)
+        .map(|(node, depth)| (run.text(node.name.unwrap()), depth));
+    assert_eq!(
+        Vec::from_iter(nodes),
+        [("setup", 0), ("parallel", 0), ("work", 1)]
+    );
 }
 
 #[test]
@@ -257,7 +318,9 @@ fn the_critical_path_passes_through_the_kernels_that_the_host_waits_for() {
 #[test]
 fn uneven_work_is_one_finding_that_names_the_function() {
     let (run, summary) = read(&synthetic::uneven_workers());
-    let [FindingKind::ThreadImbalance(imbalance)] = &found(&run, &summary)[..] else { panic!("{:?}", found(&run, &summary)) };
+    let [FindingKind::ThreadImbalance(imbalance)] = &found(&run, &summary)[..] else {
+        panic!("{:?}", found(&run, &summary))
+    };
     assert_eq!(imbalance.cost_ns, 75 * MS);
     assert_eq!(imbalance.group.function, Some(name(&run, "solve")));
 }
@@ -265,19 +328,26 @@ fn uneven_work_is_one_finding_that_names_the_function() {
 #[test]
 fn the_rank_that_communicates_least_is_the_straggler() {
     let (run, summary) = read(&synthetic::late_rank());
-    let straggler = found(&run, &summary).into_iter().find_map(|kind| match kind {
-        FindingKind::RankStraggler(found) => Some((found.rank, found.cost_ns, found.call)),
-        _ => None,
-    });
+    let straggler = found(&run, &summary)
+        .into_iter()
+        .find_map(|kind| match kind {
+            FindingKind::RankStraggler(found) => Some((found.rank, found.cost_ns, found.call)),
+            _ => None,
+        });
     assert_eq!(straggler, Some((1, 145 * MS, name(&run, "MPI_Recv"))));
 }
 
 #[test]
 fn an_idle_gpu_is_blamed_on_what_the_host_ran_meanwhile() {
     let (run, summary) = read(&synthetic::starved_gpu());
-    let [FindingKind::GpuIdle(idle)] = &found(&run, &summary)[..] else { panic!("{:?}", found(&run, &summary)) };
+    let [FindingKind::GpuIdle(idle)] = &found(&run, &summary)[..] else {
+        panic!("{:?}", found(&run, &summary))
+    };
     assert_eq!(idle.causes[IdleCause::HostWork], 78 * MS);
-    let host_stack = summary.gpu_usage.host_work.path(idle.host_stack.unwrap(), &run);
+    let host_stack = summary
+        .gpu_usage
+        .host_work
+        .path(idle.host_stack.unwrap(), &run);
     assert_eq!(host_stack, ["main", "load_batch"]);
 }
 
@@ -288,7 +358,16 @@ fn a_lone_thread_that_waits_for_a_cpu_is_oversubscribed_and_still_has_its_hot_fu
         process.span(MAIN, State::Preempted, None, 50, 200);
     });
     let found = found(&run, &summary);
-    assert!(matches!(found[..], [FindingKind::Oversubscription(_), FindingKind::HotFunction(_)]), "{found:?}");
+    assert!(
+        matches!(
+            found[..],
+            [
+                FindingKind::Oversubscription(_),
+                FindingKind::HotFunction(_)
+            ]
+        ),
+        "{found:?}"
+    );
 }
 
 #[test]
@@ -308,7 +387,9 @@ fn a_diff_blames_the_function_that_slowed_down_unless_all_did() {
     let (before, summary_before) = traced(100, 400);
     let regression_of_solve = |(after, summary_after): (Run, Summary)| {
         let changes = changes([(&before, &summary_before), (&after, &summary_after)]);
-        let is_solve = |change: &&Change| change.subject == Subject::Region && change.names[0].unwrap().name.text == "solve";
+        let is_solve = |change: &&Change| {
+            change.subject == Subject::Region && change.names[0].unwrap().name.text == "solve"
+        };
         changes.iter().find(is_solve).unwrap().regression()
     };
     assert_eq!(regression_of_solve(traced(150, 400)), Some(50.0));

@@ -65,13 +65,20 @@ fn totals_by_name_stay_exact_when_paths_fold() {
     .unwrap();
     assert!(summary.calls.tree.is_folded() && summary.calls.tree.nodes.len() <= 2 * MAX_PATHS);
     let totals: Vec<_> = summary
-        .calls.by_name
+        .calls
+        .by_name
         .iter()
         .map(|totals| [totals.calls, totals.total_ns, totals.self_ns])
         .collect();
     assert_eq!(totals, walk.expected);
     assert_eq!(
-        summary.calls.tree.nodes.iter().map(|node| node.own).sum::<u64>(),
+        summary
+            .calls
+            .tree
+            .nodes
+            .iter()
+            .map(|node| node.own)
+            .sum::<u64>(),
         walk.time
     );
 }

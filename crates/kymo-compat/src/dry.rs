@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Result, bail};
-use kymo_config::{Options};
-use kymo_record::{Outcome};
+use anyhow::{Context, Result, bail};
+use kymo_config::Options;
+use kymo_record::Outcome;
 use kymo_store::Run;
 
 use crate::files::Text;
@@ -28,10 +28,9 @@ pub fn check_input(name: &str, contents: &[u8]) -> Result<()> {
 fn check(name: &str, contents: &[u8], read: fn(&Tool, &Text) -> Result<()>) -> Result<()> {
     let mut tool = Tool::new("check", &[], &Idle);
     tool.is_dry = true;
-    read(
-        &tool,
-        &Text::new(name, &kymo_store::text::decode_text(contents)?),
-    )
+    let text =
+        kymo_store::text::decode_text(contents).with_context(|| format!("cannot read {name:?}"))?;
+    read(&tool, &Text::new(name, &text))
 }
 
 /// It runs nothing and says nothing.

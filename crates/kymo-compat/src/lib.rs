@@ -19,10 +19,10 @@ use std::ffi::OsString;
 
 use anyhow::{Result, bail};
 pub use dry::{check_config, check_input};
+use kymo_config::Options;
 use kymo_config::flags::{CausalFlags, RecordingFlags, parse_flags};
 use kymo_config::launchers::{RecordingCommand, warn_of_launcher};
 use kymo_record::{Exit, Outcome};
-use kymo_config::{Options};
 use kymo_report::terminal::{self, printable};
 use kymo_store::Run;
 use std::io::Write;

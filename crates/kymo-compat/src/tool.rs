@@ -7,8 +7,8 @@ use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::Result;
-use kymo_config::{Options};
-use kymo_record::{Outcome};
+use kymo_config::Options;
+use kymo_record::Outcome;
 use kymo_store::{Purpose, Run};
 
 use crate::flags::{self, Flag, Line};

@@ -4,7 +4,12 @@ use std::collections::BTreeMap;
 
 /// Inserts an entry, and then removes and returns the one with the lowest key if there are more than
 /// `max_entries`. The keys are ids that count up, so that is the oldest.
-pub fn insert_bounded<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: V, max_entries: usize) -> Option<V> {
+pub fn insert_bounded<K: Ord, V>(
+    map: &mut BTreeMap<K, V>,
+    key: K,
+    value: V,
+    max_entries: usize,
+) -> Option<V> {
     map.insert(key, value);
     if map.len() <= max_entries {
         return None;

@@ -59,19 +59,30 @@ impl Decoder {
         self.events.match_counted_work(context.part());
     }
 
-    fn decode(&mut self, id: MessageId, payload: &[u8], context: &mut impl Context) -> Result<(), Malformed> {
+    fn decode(
+        &mut self,
+        id: MessageId,
+        payload: &[u8],
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         let events = &mut self.events;
         match id {
             MarkerMessage::ID => {
                 let (marker, texts) = Marker::decode(payload).ok_or(Malformed)?;
-                self.nccl.add_marker(marker, texts, &mut events.collectives, context);
-                events.ranges.add_marker(marker, texts, &mut events.stream, context);
+                self.nccl
+                    .add_marker(marker, texts, &mut events.collectives, context);
+                events
+                    .ranges
+                    .add_marker(marker, texts, &mut events.stream, context);
             }
             NcclPayload::ID => self.nccl.add_payload(payload::read(payload)?),
             SameStack::ID => {
                 let SameStack { key, shared_id } = payload::read(payload)?;
                 let key = self.cupti.stack_key(key);
-                events.launches.stacks.set(key, StackState::SameAs(shared_id));
+                events
+                    .launches
+                    .stacks
+                    .set(key, StackState::SameAs(shared_id));
             }
             RocmItems::ID => self.rocm.decode(payload, events, context)?,
             _ => self.cupti.decode(id, payload, events, context)?,
@@ -97,7 +108,10 @@ impl Decoder {
 
     /// Gives the launch with this `key` its unwound stack, or none if unwinding has failed.
     pub fn stack(&mut self, key: u64, stack: Option<Stack>) {
-        self.events.launches.stacks.set(key, StackState::Unwound(stack));
+        self.events
+            .launches
+            .stacks
+            .set(key, StackState::Unwound(stack));
     }
 
     /// Writes what is ready. Waits are counted in calls of this, so call it every 100 ms.
@@ -136,7 +150,12 @@ mod tests {
     fn messages_that_are_cut_short_or_unknown_make_one_gap() {
         let mut recorder = TestRecorder::new();
         let mut decoder = Decoder::new(recorder.process);
-        for id in [MarkerMessage::ID, SameStack::ID, RocmItems::ID, SOURCE.message(200)] {
+        for id in [
+            MarkerMessage::ID,
+            SameStack::ID,
+            RocmItems::ID,
+            SOURCE.message(200),
+        ] {
             decoder.message(id, &[1, 2, 3], &mut recorder);
         }
         decoder.finish(Nanos(0), &mut recorder.part);

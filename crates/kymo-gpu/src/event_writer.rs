@@ -16,7 +16,12 @@ impl From<(u32, Vec<u64>)> for AttachedValues {
 }
 
 /// Appends `event` and its `attached` values to a process's `stream` of GPU events.
-pub fn write_event(stream: &mut GpuStream, event: &GpuEvent, attached: Option<&AttachedValues>, part: &mut PartWriter) {
+pub fn write_event(
+    stream: &mut GpuStream,
+    event: &GpuEvent,
+    attached: Option<&AttachedValues>,
+    part: &mut PartWriter,
+) {
     let attached = attached.map(|attached| (attached.signature, &attached.values[..]));
     stream.push_with(event, attached, part);
 }

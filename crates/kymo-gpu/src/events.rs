@@ -4,7 +4,9 @@
 //! API calls and marked ranges are written at once. *Work*, which is what a call makes the GPU do,
 //! first waits for its hardware counters, and then for the call that launched it.
 
-use kymo_store::{Category, Gap, GpuEvent, GpuStream, NameId, Nanos, PartWriter, PcStream, ProcessId};
+use kymo_store::{
+    Category, Gap, GpuEvent, GpuStream, NameId, Nanos, PartWriter, PcStream, ProcessId,
+};
 
 use crate::collectives::tracker::CollectiveTracker;
 use crate::context::Context;
@@ -48,18 +50,35 @@ impl ProcessEvents {
     }
 
     /// Defines the name of a kernel, given its symbol and the demangled form of that.
-    pub fn name_kernel(&mut self, category: Category, symbol: &str, demangled: &str, part: &mut PartWriter) -> NameId {
-        let shown = if self.keeps_symbols { symbol } else { demangled };
+    pub fn name_kernel(
+        &mut self,
+        category: Category,
+        symbol: &str,
+        demangled: &str,
+        part: &mut PartWriter,
+    ) -> NameId {
+        let shown = if self.keeps_symbols {
+            symbol
+        } else {
+            demangled
+        };
         let name = part.name(category, shown);
         self.collectives.note_kernel_name(name, demangled);
         name
     }
 
     /// Writes an API call that the thread `tid` has made, and remembers it for its work.
-    pub fn add_call(&mut self, mut call: GpuEvent, tid: u32, arguments: Option<AttachedValues>, context: &mut impl Context) {
+    pub fn add_call(
+        &mut self,
+        mut call: GpuEvent,
+        tid: u32,
+        arguments: Option<AttachedValues>,
+        context: &mut impl Context,
+    ) {
         let thread = context.thread(tid, call.start);
         call.origin.thread = Some(thread);
-        self.launches.add_call(&call, self.ranges.innermost_at(thread, call.start));
+        self.launches
+            .add_call(&call, self.ranges.innermost_at(thread, call.start));
         let part = context.part();
         if part.gate().admits(call.start) {
             write_event(&mut self.stream, &call, arguments.as_ref(), part);
@@ -68,7 +87,11 @@ impl ProcessEvents {
 
     /// Passes the work that has its counters, or needs none, on to wait for its call.
     pub fn match_counted_work(&mut self, part: &mut PartWriter) {
-        let mut output = WorkOutput { stream: &mut self.stream, collectives: &mut self.collectives, part };
+        let mut output = WorkOutput {
+            stream: &mut self.stream,
+            collectives: &mut self.collectives,
+            part,
+        };
         for work in self.counts.ready.drain(..) {
             self.launches.add_work(work.event, work.counts, &mut output);
         }
@@ -79,7 +102,11 @@ impl ProcessEvents {
         self.counts.flush(part);
         self.match_counted_work(part);
         self.pc_samples.flush(part);
-        self.launches.flush(&mut WorkOutput { stream: &mut self.stream, collectives: &mut self.collectives, part });
+        self.launches.flush(&mut WorkOutput {
+            stream: &mut self.stream,
+            collectives: &mut self.collectives,
+            part,
+        });
         self.ranges.forget_idle_threads();
         self.stream.flush(part);
         self.collectives.flush(part);
@@ -90,7 +117,11 @@ impl ProcessEvents {
     pub fn finish(mut self, time: Nanos, part: &mut PartWriter) {
         self.counts.finish(part);
         self.match_counted_work(part);
-        self.launches.finish(&mut WorkOutput { stream: &mut self.stream, collectives: &mut self.collectives, part });
+        self.launches.finish(&mut WorkOutput {
+            stream: &mut self.stream,
+            collectives: &mut self.collectives,
+            part,
+        });
         self.collectives.finish(part);
         self.ranges.finish(time, &mut self.stream, part);
         self.flush(part);

@@ -22,11 +22,21 @@ struct DeviceMemory {
 
 impl MemoryInUse {
     pub fn new(process: ProcessId) -> Self {
-        Self { process, devices: FxHashMap::default(), readings: ObservationStream::default() }
+        Self {
+            process,
+            devices: FxHashMap::default(),
+            readings: ObservationStream::default(),
+        }
     }
 
     /// Accounts for an allocation or a release, unless it is of the host's memory.
-    pub fn add(&mut self, allocation: Allocation, time: Nanos, category: Category, part: &mut PartWriter) {
+    pub fn add(
+        &mut self,
+        allocation: Allocation,
+        time: Nanos,
+        category: Category,
+        part: &mut PartWriter,
+    ) {
         let Some(device) = allocation.device else {
             return;
         };
@@ -73,12 +83,26 @@ mod tests {
             (gpu, 50, false, 40),
             (gpu, 999, true, 30),
         ] {
-            let allocation = Allocation { device, address: 0, bytes, is_release };
-            memory.add(allocation, Nanos(time), Category::CudaMemoryAllocation, &mut recorder.part);
+            let allocation = Allocation {
+                device,
+                address: 0,
+                bytes,
+                is_release,
+            };
+            memory.add(
+                allocation,
+                Nanos(time),
+                Category::CudaMemoryAllocation,
+                &mut recorder.part,
+            );
         }
         memory.flush(&mut recorder.part);
         let readings = recorder.finish().stored.readings;
-        let readings = Vec::from_iter(readings.iter().map(|reading| (reading.time.0, reading.value)));
+        let readings = Vec::from_iter(
+            readings
+                .iter()
+                .map(|reading| (reading.time.0, reading.value)),
+        );
         assert_eq!(readings, [(10, 100.0), (40, 150.0), (40, 0.0)]);
     }
 }

@@ -3,8 +3,8 @@
 use kymo_abi::message::AgentMessage;
 use kymo_store::{
     Anchor, Arguments, CollectiveEvent, Destination, Device, DeviceId, Dispatch, GpuEvent, Host,
-    NameId, Nanos, Observer, Origin, PartWriter, PcSample, Process, ProcessId, Reading, Region, Run,
-    Thread, ThreadId, Ticks, Visitor, TimeRange, Work,
+    NameId, Nanos, Observer, Origin, PartWriter, PcSample, Process, ProcessId, Reading, Region,
+    Run, Thread, ThreadId, Ticks, TimeRange, Visitor, Work,
 };
 use rustc_hash::FxHashMap;
 use tempfile::TempDir;
@@ -32,11 +32,18 @@ pub struct TestProcess {
 impl TestProcess {
     pub fn new() -> Self {
         let recorder = TestRecorder::new();
-        Self { decoder: crate::Decoder::new(recorder.process), recorder }
+        Self {
+            decoder: crate::Decoder::new(recorder.process),
+            recorder,
+        }
     }
 
     pub fn send<M: AgentMessage>(&mut self, message: M, tail: &[u8]) {
-        self.decoder.message(M::ID, &[message.encode(), tail].concat(), &mut self.recorder);
+        self.decoder.message(
+            M::ID,
+            &[message.encode(), tail].concat(),
+            &mut self.recorder,
+        );
     }
 
     pub fn finish(mut self) -> Recorded {
@@ -58,9 +65,15 @@ impl TestRecorder {
         let folder = tempfile::tempdir().unwrap();
         let destination = Destination::at(&folder.path().join("run.kymo"), true).unwrap();
         destination.commit().unwrap();
-        let mut part = PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
+        let mut part =
+            PartWriter::create(&destination, Host::default(), Anchor::default(), u64::MAX).unwrap();
         let process = part.add_process(&Process::default());
-        Self { part, process, threads: FxHashMap::default(), folder }
+        Self {
+            part,
+            process,
+            threads: FxHashMap::default(),
+            folder,
+        }
     }
 
     /// The id of a device without properties.
@@ -72,12 +85,17 @@ impl TestRecorder {
     pub fn kernel(&mut self, name: &str, correlation: u64, start: u64, end: u64) -> GpuEvent {
         let device = self.device();
         GpuEvent {
-            name: self.part.name(kymo_store::Category::CudaKernelDispatch, name),
+            name: self
+                .part
+                .name(kymo_store::Category::CudaKernelDispatch, name),
             start: Nanos(start),
             end: Nanos(end),
             correlation,
             origin: Origin::default(),
-            work: Work::Dispatch(Dispatch { device, ..Dispatch::default() }),
+            work: Work::Dispatch(Dispatch {
+                device,
+                ..Dispatch::default()
+            }),
         }
     }
 
@@ -85,8 +103,12 @@ impl TestRecorder {
     pub fn finish(self) -> Recorded {
         self.part.close(Anchor::default()).unwrap();
         let run = Run::open(&[self.folder.path().join("run.kymo")]).unwrap();
-        let mut collector = Collector { run: &run, stored: StoredEvents::default() };
-        run.replay(TimeRange::ALL, &mut collector, &mut |_| ()).unwrap();
+        let mut collector = Collector {
+            run: &run,
+            stored: StoredEvents::default(),
+        };
+        run.replay(TimeRange::ALL, &mut collector, &mut |_| ())
+            .unwrap();
         let stored = collector.stored;
         Recorded { run, stored }
     }
@@ -102,8 +124,14 @@ impl Context for TestRecorder {
     }
 
     fn thread(&mut self, tid: u32, _: Nanos) -> ThreadId {
-        let thread = Thread { tid, ..Thread::default() };
-        *self.threads.entry(tid).or_insert_with(|| self.part.add_thread(&thread))
+        let thread = Thread {
+            tid,
+            ..Thread::default()
+        };
+        *self
+            .threads
+            .entry(tid)
+            .or_insert_with(|| self.part.add_thread(&thread))
     }
 }
 
@@ -127,14 +155,23 @@ pub struct Recorded {
 impl Recorded {
     /// Each GPU event, as `name start..end`.
     pub fn timeline(&self) -> Vec<String> {
-        let describe = |event: &GpuEvent| format!("{} {}..{}", self.run.text(event.name), event.start, event.end);
+        let describe = |event: &GpuEvent| {
+            format!(
+                "{} {}..{}",
+                self.run.text(event.name),
+                event.start,
+                event.end
+            )
+        };
         self.stored.gpu.iter().map(describe).collect()
     }
 
     /// The first GPU event with this name.
     pub fn event(&self, name: &str) -> &GpuEvent {
         let mut events = self.stored.gpu.iter();
-        events.find(|event| self.run.text(event.name) == name).expect(name)
+        events
+            .find(|event| self.run.text(event.name) == name)
+            .expect(name)
     }
 
     /// The ranges around the first event with this name, as `outer/inner`.
@@ -148,7 +185,8 @@ impl Recorded {
     /// Each gap, as `code count`.
     pub fn gaps(&self) -> Vec<String> {
         let gaps = self.run.gaps.iter();
-        gaps.map(|gap| format!("{} {}", gap.code, gap.count)).collect()
+        gaps.map(|gap| format!("{} {}", gap.code, gap.count))
+            .collect()
     }
 }
 
@@ -175,7 +213,9 @@ impl Visitor for Collector<'_> {
 
     fn arguments(&mut self, arguments: Arguments) {
         for (parameter, value) in arguments.texts(self.run) {
-            self.stored.values.push(format!("{}={value}", parameter.name));
+            self.stored
+                .values
+                .push(format!("{}={value}", parameter.name));
         }
     }
 

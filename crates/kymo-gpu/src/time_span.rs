@@ -12,7 +12,10 @@ pub struct TimeSpan {
 impl TimeSpan {
     /// The time in which `event` ran.
     pub fn of(event: &GpuEvent) -> Self {
-        Self { start: event.start, end: event.end }
+        Self {
+            start: event.start,
+            end: event.end,
+        }
     }
 
     /// How long the span is, or zero if it ends before it starts.
@@ -22,6 +25,8 @@ impl TimeSpan {
 
     /// How much time lies in both spans.
     pub fn overlap(self, other: Self) -> Nanos {
-        self.end.min(other.end).saturating_sub(self.start.max(other.start))
+        self.end
+            .min(other.end)
+            .saturating_sub(self.start.max(other.start))
     }
 }

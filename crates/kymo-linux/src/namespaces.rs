@@ -136,7 +136,10 @@ pub struct Preloaded {
 }
 
 /// The message for a live process whose container hides the agent or the recorder's socket, if it does.
-pub fn container_barrier(process: &Process, Preloaded { agent, socket }: &Preloaded) -> Option<String> {
+pub fn container_barrier(
+    process: &Process,
+    Preloaded { agent, socket }: &Preloaded,
+) -> Option<String> {
     let outside = Path::new("/proc").join(process.pid.to_string());
     let network = |of: &Path| std::fs::read_link(of.join("ns/net")).ok();
     let is_hidden = |path: &Path| {

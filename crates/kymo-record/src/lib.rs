@@ -40,5 +40,6 @@ pub use session::post_run::post_run;
 pub use session::replay::replay_records;
 pub use session::start::{Outcome, attach, record};
 pub use sources::functions::offline::{
-    FunctionCounts, Instrumented, Listing, Origin, binaries_of, carried_selection, instructions, instrument, instrument_allowing_none, simulate, source_files,
+    FunctionCounts, Instrumented, Listing, Origin, binaries_of, carried_selection, instructions,
+    instrument, instrument_allowing_none, simulate, source_files,
 };

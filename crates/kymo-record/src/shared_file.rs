@@ -47,7 +47,10 @@ mod tests {
     #[test]
     fn a_program_that_opens_the_file_cannot_resize_it() {
         let shared = SharedFile::create("test", 4096).unwrap();
-        let opened = std::fs::File::options().write(true).open(shared.path()).unwrap();
+        let opened = std::fs::File::options()
+            .write(true)
+            .open(shared.path())
+            .unwrap();
         assert!(opened.set_len(0).is_err() && opened.set_len(8192).is_err());
     }
 }

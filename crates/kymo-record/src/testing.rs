@@ -2,7 +2,9 @@
 
 use kymo_abi::message::MessageId;
 use kymo_abi::record::{RECORD_BYTES, RecordKind, RingRecord};
-use kymo_store::{Anchor, Destination, Host, NameId, Nanos, PartWriter, RegionStream, Run, ThreadId};
+use kymo_store::{
+    Anchor, Destination, Host, NameId, Nanos, PartWriter, RegionStream, Run, ThreadId,
+};
 use tempfile::TempDir;
 
 /// The temporary folder of a stored recording.
@@ -25,7 +27,10 @@ impl TestRun {
     /// Lists the gaps of the run, each as its code and its count. Its part must have been closed.
     pub fn gaps(&self) -> Vec<String> {
         let run = self.open();
-        run.gaps.iter().map(|gap| format!("{} {}", gap.code, gap.count)).collect()
+        run.gaps
+            .iter()
+            .map(|gap| format!("{} {}", gap.code, gap.count))
+            .collect()
     }
 
     /// Closes `part`, and lists the gaps as [`Self::gaps`] does.
@@ -52,14 +57,26 @@ pub fn region_stream() -> RegionStream {
 pub fn describe_regions(regions: &RegionStream) -> String {
     let label = |name: NameId, is_call: bool| {
         let letter = char::from_u32(name.0).unwrap();
-        if is_call { letter.to_string() } else { format!("+{letter}") }
+        if is_call {
+            letter.to_string()
+        } else {
+            format!("+{letter}")
+        }
     };
     let mut words = Vec::new();
     for lap in regions.laps.iter().flatten() {
-        words.push(format!("{}:{}", label(lap.name, lap.is_call), lap.duration.0));
+        words.push(format!(
+            "{}:{}",
+            label(lap.name, lap.is_call),
+            lap.duration.0
+        ));
     }
     words.push("|".into());
-    words.extend(regions.open_laps(Nanos(0)).map(|lap| label(lap.name, lap.is_call)));
+    words.extend(
+        regions
+            .open_laps(Nanos(0))
+            .map(|lap| label(lap.name, lap.is_call)),
+    );
     words.join(" ")
 }
 

@@ -28,7 +28,11 @@ pub struct TimedOut;
 impl<Request: Send + 'static, Answer: Send + 'static> Worker<Request, Answer> {
     /// A worker whose thread will run `serve`.
     pub fn new(thread_name: &'static str, serve: Serve<Request, Answer>) -> Self {
-        Self { thread_name, serve, channels: None }
+        Self {
+            thread_name,
+            serve,
+            channels: None,
+        }
     }
 
     /// Queues a request, without waiting.
@@ -46,11 +50,17 @@ impl<Request: Send + 'static, Answer: Send + 'static> Worker<Request, Answer> {
 
     /// Takes the answers that have come so far.
     pub fn answers(&self) -> impl Iterator<Item = Answer> {
-        self.channels.iter().flat_map(|channels| channels.answers.try_iter())
+        self.channels
+            .iter()
+            .flat_map(|channels| channels.answers.try_iter())
     }
 
     /// Waits up to `timeout` for the remaining answers, and gives each to `take`.
-    pub fn finish(&mut self, timeout: Duration, mut take: impl FnMut(Answer)) -> Result<(), TimedOut> {
+    pub fn finish(
+        &mut self,
+        timeout: Duration,
+        mut take: impl FnMut(Answer),
+    ) -> Result<(), TimedOut> {
         let Some(Channels { requests, answers }) = self.channels.take() else {
             return Ok(());
         };
@@ -73,7 +83,9 @@ mod tests {
     #[test]
     fn finishing_waits_for_every_answer() {
         let mut worker = Worker::<u32, u32>::new("test", |inbox, outbox| {
-            inbox.iter().for_each(|number| outbox.send(2 * number).unwrap());
+            inbox
+                .iter()
+                .for_each(|number| outbox.send(2 * number).unwrap());
         });
         (1..=3).for_each(|number| worker.request(number));
         let mut answers = Vec::new();

@@ -81,16 +81,29 @@ pub fn name(change: &Change) -> String {
 }
 
 fn figures(change: &Change, run: &Run) -> [String; 5] {
-    let is_sampled = matches!(change.subject, Subject::Function | Subject::Path | Subject::AllFunctions);
-    let amount = if is_sampled && !run.sampling.is_clock { count } else { duration };
+    let is_sampled = matches!(
+        change.subject,
+        Subject::Function | Subject::Path | Subject::AllFunctions
+    );
+    let amount = if is_sampled && !run.sampling.is_clock {
+        count
+    } else {
+        duration
+    };
     let sign = if change.rise() < 0 { "-" } else { "+" };
-    let noise = if change.noise > 0.0 { format!("±{}", amount(change.noise as u64)) } else { String::new() };
+    let noise = if change.noise > 0.0 {
+        format!("±{}", amount(change.noise as u64))
+    } else {
+        String::new()
+    };
     [
         amount(change.before),
         amount(change.after),
         format!("{sign}{}", amount(change.rise().unsigned_abs())),
         noise,
-        change.percent().map_or("new".into(), |percent| format!("{percent:+.1}%")),
+        change
+            .percent()
+            .map_or("new".into(), |percent| format!("{percent:+.1}%")),
     ]
 }
 
@@ -98,7 +111,10 @@ fn figures(change: &Change, run: &Run) -> [String; 5] {
 pub fn text(all: &[Change], run: &Run) -> String {
     let mut text = String::new();
     for (subjects, title) in TABLES {
-        let is_shown = |change: &&Change| subjects.contains(&change.subject) && (change.is_significant || change.subject == Subject::Elapsed);
+        let is_shown = |change: &&Change| {
+            subjects.contains(&change.subject)
+                && (change.is_significant || change.subject == Subject::Elapsed)
+        };
         let mut changes = Vec::from_iter(all.iter().filter(is_shown));
         // The largest of either sign are kept, and shown from slower to faster.
         changes.sort_by_key(|change| Reverse(change.rise().unsigned_abs()));
@@ -106,7 +122,11 @@ pub fn text(all: &[Change], run: &Run) -> String {
         changes[..shown].sort_by_key(|change| Reverse(change.rise()));
         let mut table = Table::new(title, ["before", "after", "change", "noise", ""], "");
         table.first_rows(changes, ROWS, |change| {
-            let flags = if change.is_shared { " [like the rest]" } else { "" };
+            let flags = if change.is_shared {
+                " [like the rest]"
+            } else {
+                ""
+            };
             (figures(change, run), with_flags(&name(change), flags))
         });
         text += &table.render();
@@ -122,7 +142,11 @@ fn row<'a>(change: &Change<'a>) -> Row<'a> {
         Some(Some(RunName { run, name })) => Identity::of(name, run),
         _ => {
             let name = total_name(change.subject).unwrap_or(OTHER);
-            Identity { name, label: name, ..Identity::default() }
+            Identity {
+                name,
+                label: name,
+                ..Identity::default()
+            }
         }
     };
     let is_path = change.subject == Subject::Path;
@@ -151,7 +175,12 @@ fn row<'a>(change: &Change<'a>) -> Row<'a> {
 
 /// The JSON of all changes, among which `failures` are over the user's limit.
 pub fn json(all: &[Change], failures: &[&Change]) -> String {
-    let mut difference = Difference { elapsed: None, totals: Vec::new(), changes: Vec::new(), failures: failures.iter().map(|change| row(change)).collect() };
+    let mut difference = Difference {
+        elapsed: None,
+        totals: Vec::new(),
+        changes: Vec::new(),
+        failures: failures.iter().map(|change| row(change)).collect(),
+    };
     for change in all {
         match change.subject {
             Subject::Elapsed => difference.elapsed = Some(row(change)),

@@ -98,7 +98,8 @@ fn folded_paths(summary: &Summary) -> Option<Gap> {
         &summary.calls.tree,
         &summary.profile.on_cpu,
         &summary.profile.off_cpu,
-        &summary.launches.by_range, &summary.launches.by_stack,
+        &summary.launches.by_range,
+        &summary.launches.by_stack,
     ];
     if !trees.iter().any(|tree| tree.is_folded()) {
         return None;

@@ -1,9 +1,11 @@
 //! Sizes, times and counts, as people write and read them.
 
+/// A duration in the largest unit that fits, such as `1.25 ms`.
 pub fn duration(nanoseconds: u64) -> String {
     scaled(nanoseconds, 1000.0, &["ns", "µs", "ms", "s"])
 }
 
+/// A size in the largest binary unit that fits, such as `4.00 KiB`.
 pub fn size(bytes: u64) -> String {
     scaled(bytes, 1024.0, &["B", "KiB", "MiB", "GiB", "TiB"])
 }
@@ -48,6 +50,7 @@ fn scaled(value: u64, step: f64, units: &[&str]) -> String {
     format!("{value:.decimals$} {}", units[power])
 }
 
+/// A number with commas between the thousands.
 pub fn count(number: u64) -> String {
     match number {
         ..1000 => number.to_string(),

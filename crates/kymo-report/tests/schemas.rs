@@ -15,11 +15,16 @@ fn check<Json: JsonSchema>(file: &str) {
     let generator = SchemaSettings::default().for_serialize().into_generator();
     let schema = generator.into_root_schema_for::<Json>();
     let text = format!("{:#}\n", schema.as_value());
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/schemas").join(file);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../docs/schemas")
+        .join(file);
     if env::var_os("UPDATE_SCHEMAS").is_some() {
         fs::write(&path, &text).unwrap();
     }
-    assert!(fs::read_to_string(&path).unwrap() == text, "{file} is out of date. The top of this test's file says how to update it");
+    assert!(
+        fs::read_to_string(&path).unwrap() == text,
+        "{file} is out of date. The top of this test's file says how to update it"
+    );
 }
 
 #[test]

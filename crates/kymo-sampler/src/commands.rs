@@ -137,7 +137,8 @@ impl SamplerHandle {
         time: u64,
         task: Task,
         key: u64,
-        state: Vec<u8>, python_frames: Vec<Activation>,
+        state: Vec<u8>,
+        python_frames: Vec<Activation>,
     ) -> bool {
         if !self.has_sampler() {
             return false;

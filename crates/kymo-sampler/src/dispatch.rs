@@ -8,7 +8,7 @@ use kymo_linux::perf::{Record, RecordKind};
 use kymo_linux::proc::Task;
 
 use crate::agent_samples::{thread_state, timer_sample};
-use crate::commands::{SamplerCommand, Launch, TimedCommand};
+use crate::commands::{Launch, SamplerCommand, TimedCommand};
 use crate::observer::Observer;
 use crate::polling::{self, Polling};
 use crate::stacks::unwinder::ThreadSnapshot;

@@ -158,7 +158,9 @@ impl MainLoop {
                 SamplerCommand::Sync(number) => requests.sync = Some(number),
                 SamplerCommand::Pause(is_paused) => self.set_paused(is_paused),
                 // When storage is behind, these would pile up.
-                SamplerCommand::TimerSample(_) if queue.is_full() => queue.push(SamplerEvent::LostSamples(1)),
+                SamplerCommand::TimerSample(_) if queue.is_full() => {
+                    queue.push(SamplerEvent::LostSamples(1))
+                }
                 _ => self.pending.push_back(timed),
             }
         }

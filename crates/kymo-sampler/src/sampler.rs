@@ -30,7 +30,8 @@ impl Sampler {
     pub fn start(
         plan: Plan,
         choice: Option<ThreadChoice>,
-        pid: u32, agent: Option<PathBuf>,
+        pid: u32,
+        agent: Option<PathBuf>,
         queue: SamplerQueue,
     ) -> io::Result<Self> {
         let (sender, commands) = mpsc::channel();

@@ -111,14 +111,26 @@ mod tests {
     #[test]
     fn a_kernel_is_finished_once_it_has_both_times() {
         let kernel = kind::CONCURRENT_KERNEL;
-        assert_eq!(progress_of([kernel, 0, 0, 0, 1, 1, 0, 0, 0, 0]), Progress::Unfinished);
-        assert_eq!(progress_of([kernel, 0, 0, 0, 1, 1, 1, 1, 0, 0]), Progress::Finished);
+        assert_eq!(
+            progress_of([kernel, 0, 0, 0, 1, 1, 0, 0, 0, 0]),
+            Progress::Unfinished
+        );
+        assert_eq!(
+            progress_of([kernel, 0, 0, 0, 1, 1, 1, 1, 0, 0]),
+            Progress::Finished
+        );
     }
 
     #[test]
     fn a_call_needs_its_thread_and_its_correlation_id_too() {
-        assert_eq!(progress_of([kind::RUNTIME, 1, 1, 1, 1, 1, 1, 1, 0, 0]), Progress::Unfinished);
-        assert_eq!(progress_of([kind::RUNTIME, 1, 1, 1, 1, 1, 1, 1, 1, 0]), Progress::Finished);
+        assert_eq!(
+            progress_of([kind::RUNTIME, 1, 1, 1, 1, 1, 1, 1, 0, 0]),
+            Progress::Unfinished
+        );
+        assert_eq!(
+            progress_of([kind::RUNTIME, 1, 1, 1, 1, 1, 1, 1, 1, 0]),
+            Progress::Finished
+        );
     }
 
     #[test]

@@ -137,7 +137,11 @@ impl Profiler {
         let (Some(Some(pointer)), Some(symbol)) = (self.0.get(index), FUNCTIONS.get(index)) else {
             return Err(NOT_IMPLEMENTED);
         };
-        let mut parameters = Parameters { size: size_of::<Parameters<N>>() - symbol.padding, reserved: 0, fields };
+        let mut parameters = Parameters {
+            size: size_of::<Parameters<N>>() - symbol.padding,
+            reserved: 0,
+            fields,
+        };
         // SAFETY: the caller's promise.
         match unsafe { pointer((&raw mut parameters).cast()) } {
             0 => Ok(parameters.fields),

@@ -81,7 +81,13 @@ impl Marker {
     /// Returns the marker as it is sent.
     #[inline]
     pub fn to_message(self) -> MarkerMessage {
-        MarkerMessage { kind: self.kind as u32, tid: self.tid, ticks: self.ticks, key: self.key, bytes: self.bytes.unwrap_or(NO_BYTES) }
+        MarkerMessage {
+            kind: self.kind as u32,
+            tid: self.tid,
+            ticks: self.ticks,
+            key: self.key,
+            bytes: self.bytes.unwrap_or(NO_BYTES),
+        }
     }
 
     /// Reads the payload of a [`MarkerMessage`], unless it is cut short or of an unknown kind.
@@ -95,7 +101,13 @@ impl Marker {
             bytes: (message.bytes != NO_BYTES).then_some(message.bytes),
         };
         let mut texts = tail.splitn(2, |byte| *byte == 0);
-        Some((marker, MarkerTexts { domain: texts.next()?, text: texts.next()? }))
+        Some((
+            marker,
+            MarkerTexts {
+                domain: texts.next()?,
+                text: texts.next()?,
+            },
+        ))
     }
 }
 
@@ -103,7 +115,13 @@ impl Marker {
 mod tests {
     use super::*;
 
-    const PUSH: Marker = Marker { kind: MarkerKind::Push, ticks: 9, tid: 7, key: 5, bytes: None };
+    const PUSH: Marker = Marker {
+        kind: MarkerKind::Push,
+        ticks: 9,
+        tid: 7,
+        key: 5,
+        bytes: None,
+    };
 
     #[test]
     fn a_marker_keeps_the_layout_that_captures_have() {
@@ -116,13 +134,19 @@ mod tests {
         for bytes in [None, Some(0), Some(64)] {
             let marker = Marker { bytes, ..PUSH };
             let payload = [marker.to_message().encode(), b"NCCL\0a\0b"].concat();
-            let texts = MarkerTexts { domain: b"NCCL", text: b"a\0b" };
+            let texts = MarkerTexts {
+                domain: b"NCCL",
+                text: b"a\0b",
+            };
             assert_eq!(Marker::decode(&payload), Some((marker, texts)));
         }
     }
 
     #[test]
     fn a_marker_without_the_end_of_its_domain_is_refused() {
-        assert_eq!(Marker::decode(&[PUSH.to_message().encode(), b"NCCL"].concat()), None);
+        assert_eq!(
+            Marker::decode(&[PUSH.to_message().encode(), b"NCCL"].concat()),
+            None
+        );
     }
 }

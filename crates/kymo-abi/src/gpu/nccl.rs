@@ -104,8 +104,7 @@ impl NcclPayload {
             self.present |= 1 << field as u32;
         }
     }
-
-    }
+}
 
 #[cfg(test)]
 mod tests {

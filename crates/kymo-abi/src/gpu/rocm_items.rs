@@ -98,7 +98,11 @@ impl ItemHeader {
     /// The header for a record and a text of these lengths, each of which must be below 2^16.
     #[inline]
     pub fn new(kind: ItemKind, record_bytes: usize, text_bytes: usize) -> Self {
-        Self { kind: kind as u32, record_bytes: record_bytes as u16, text_bytes: text_bytes as u16 }
+        Self {
+            kind: kind as u32,
+            record_bytes: record_bytes as u16,
+            text_bytes: text_bytes as u16,
+        }
     }
 }
 
@@ -120,7 +124,11 @@ impl<'a> Item<'a> {
         let (record, rest) = rest.split_at_checked(header.record_bytes.into())?;
         let (text, rest) = rest.split_at_checked(header.text_bytes.into())?;
         *batch = rest;
-        Some(Self { kind: ItemKind::from_wire(header.kind)?, record, text })
+        Some(Self {
+            kind: ItemKind::from_wire(header.kind)?,
+            record,
+            text,
+        })
     }
 }
 
@@ -418,14 +426,21 @@ mod tests {
 
     #[test]
     fn a_header_has_the_kind_and_then_both_lengths() {
-        assert_eq!(bytemuck::bytes_of(&ItemHeader::new(ItemKind::Kernel, 2, 3)), &KERNEL[..8]);
+        assert_eq!(
+            bytemuck::bytes_of(&ItemHeader::new(ItemKind::Kernel, 2, 3)),
+            &KERNEL[..8]
+        );
     }
 
     #[test]
     fn items_are_taken_up_to_one_that_is_cut_short() {
         let bytes = [KERNEL, &KERNEL[..12]].concat();
         let mut batch = &bytes[..];
-        let kernel = Item { kind: ItemKind::Kernel, record: b"ab", text: b"xyz" };
+        let kernel = Item {
+            kind: ItemKind::Kernel,
+            record: b"ab",
+            text: b"xyz",
+        };
         assert_eq!(Item::take(&mut batch), Some(kernel));
         assert_eq!(Item::take(&mut batch), None);
     }

@@ -4,7 +4,15 @@
 pub const MAX_RECORD_BYTES: usize = 320;
 
 /// The dimensions in which a hardware counter has instances. The SDK numbers them from 1.
-pub const DIMENSIONS: [&str; 7] = ["XCC", "AID", "SHADER_ENGINE", "AGENT", "SHADER_ARRAY", "WGP", "INSTANCE"];
+pub const DIMENSIONS: [&str; 7] = [
+    "XCC",
+    "AID",
+    "SHADER_ENGINE",
+    "AGENT",
+    "SHADER_ARRAY",
+    "WGP",
+    "INSTANCE",
+];
 /// A chosen counter `NAME__HIGH_RES` or `NAME__LOW_RES` is `NAME`, accumulated by the hardware.
 pub const RESOLUTIONS: [&str; 2] = ["HIGH_RES", "LOW_RES"];
 

@@ -76,7 +76,11 @@ impl<W: AtomicWord> Serialiser<W> {
                 self.change(|state| state & !HELD) & OFF == 0
             };
             if !can_try_again {
-                return if self.switch_off() { Turn::TimedOut } else { Turn::Free };
+                return if self.switch_off() {
+                    Turn::TimedOut
+                } else {
+                    Turn::Free
+                };
             }
         }
     }

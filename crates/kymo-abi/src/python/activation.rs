@@ -20,12 +20,21 @@ pub struct Activation {
 impl Activation {
     /// Packs the frame. The second word has `is_entry` in bit 0, `offset` from bit 1, and `copy` from 48.
     pub fn encode(self) -> [u64; 2] {
-        [self.code, u64::from(self.copy) << 48 | u64::from(self.offset) << 1 | u64::from(self.is_entry)]
+        [
+            self.code,
+            u64::from(self.copy) << 48 | u64::from(self.offset) << 1 | u64::from(self.is_entry),
+        ]
     }
 
     /// Unpacks what [`Self::encode`] has packed.
     pub fn decode([code, rest]: [u64; 2]) -> Self {
-        Self { frame: 0, code, offset: (rest >> 1) as u32, copy: (rest >> 48) as u16, is_entry: rest & 1 != 0 }
+        Self {
+            frame: 0,
+            code,
+            offset: (rest >> 1) as u32,
+            copy: (rest >> 48) as u16,
+            is_entry: rest & 1 != 0,
+        }
     }
 }
 
@@ -36,7 +45,13 @@ mod tests {
     #[test]
     fn no_field_spills_into_another() {
         for (offset, copy, is_entry) in [(u32::MAX, 0, false), (0, u16::MAX, false), (0, 0, true)] {
-            let frame = Activation { frame: 0, code: 8, offset, copy, is_entry };
+            let frame = Activation {
+                frame: 0,
+                code: 8,
+                offset,
+                copy,
+                is_entry,
+            };
             assert_eq!(Activation::decode(frame.encode()), frame);
         }
     }

@@ -51,7 +51,9 @@ mod tests {
         }
 
         fn words<const N: usize>(&self, name: &str) -> Option<[u64; N]> {
-            self.0.filter(|_| name == "Py_Version").map(|version| [version; N])
+            self.0
+                .filter(|_| name == "Py_Version")
+                .map(|version| [version; N])
         }
     }
 
@@ -62,7 +64,10 @@ mod tests {
     #[test]
     fn old_versions_are_told_by_their_functions() {
         assert_eq!(minor_of(Some(0x030c_01f0), &[]), Some(12));
-        assert_eq!(minor_of(None, &["PyIter_Send", "PyThreadState_GetFrame"]), Some(10));
+        assert_eq!(
+            minor_of(None, &["PyIter_Send", "PyThreadState_GetFrame"]),
+            Some(10)
+        );
         assert_eq!(minor_of(None, &["PyThreadState_GetFrame"]), Some(9));
         assert_eq!(minor_of(None, &[]), None);
     }

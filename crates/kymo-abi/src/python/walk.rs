@@ -33,7 +33,8 @@ impl Layout {
             12 => read(found),
             // From 3.15 on, a thread that runs nothing has one frame all the same.
             15.. if found != 0 => {
-                let is_base = self.is_shim(found, read)? && field(found, self.frame_previous(), read)? == 0;
+                let is_base =
+                    self.is_shim(found, read)? && field(found, self.frame_previous(), read)? == 0;
                 Some(if is_base { 0 } else { found })
             }
             _ => Some(found),
@@ -46,33 +47,59 @@ impl Layout {
 
     /// Shows `visit` the thread's frames from the innermost out. Returns `None` if a read has failed,
     /// or if the chain does not end.
-    pub fn walk(&self, state: u64, read: &mut impl FnMut(u64) -> Option<u64>, visit: impl FnMut(Activation)) -> Option<()> {
-        self.walk_at_most(MAX_FRAMES, state, read, visit)?.then_some(())
+    pub fn walk(
+        &self,
+        state: u64,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+        visit: impl FnMut(Activation),
+    ) -> Option<()> {
+        self.walk_at_most(MAX_FRAMES, state, read, visit)?
+            .then_some(())
     }
 
     /// Walks along at most `limit` frames, and says whether they were all. `None` if a read has failed.
-    pub fn walk_at_most(&self, limit: usize, state: u64, read: &mut impl FnMut(u64) -> Option<u64>, mut visit: impl FnMut(Activation)) -> Option<bool> {
+    pub fn walk_at_most(
+        &self,
+        limit: usize,
+        state: u64,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+        mut visit: impl FnMut(Activation),
+    ) -> Option<bool> {
         let mut frame = self.innermost(state, read)?;
         // A frame is shown one step late, as the next one out tells whether it is an entry.
         let mut inner: Option<Activation> = None;
         for _ in 0..limit {
             if frame == 0 {
                 if let Some(outermost) = inner {
-                    visit(Activation { is_entry: true, ..outermost });
+                    visit(Activation {
+                        is_entry: true,
+                        ..outermost
+                    });
                 }
                 return Some(true);
             }
             let is_shim = self.is_shim(frame, read)?;
             if let Some(inner) = inner {
-                visit(Activation { is_entry: inner.is_entry || is_shim, ..inner });
+                visit(Activation {
+                    is_entry: inner.is_entry || is_shim,
+                    ..inner
+                });
             }
-            inner = if is_shim { None } else { Some(self.activation(frame, read)?) };
+            inner = if is_shim {
+                None
+            } else {
+                Some(self.activation(frame, read)?)
+            };
             frame = field(frame, self.frame_previous(), read)?;
         }
         Some(false)
     }
 
-    fn activation(&self, frame: u64, read: &mut impl FnMut(u64) -> Option<u64>) -> Option<Activation> {
+    fn activation(
+        &self,
+        frame: u64,
+        read: &mut impl FnMut(u64) -> Option<u64>,
+    ) -> Option<Activation> {
         let mut field = |offset| field(frame, offset, read);
         let is_entry = match self.minor() {
             // Each frame has its own call of the evaluator.
@@ -83,7 +110,11 @@ impl Layout {
         };
         let code = field(self.frame_code())? & !TAG_BITS;
         let position = field(self.frame_position())?;
-        let copy = if self.frame_copy() == 0 { 0 } else { field(self.frame_copy())? as u16 };
+        let copy = if self.frame_copy() == 0 {
+            0
+        } else {
+            field(self.frame_copy())? as u16
+        };
         let bytecode = code.wrapping_add(self.code_bytecode());
         let offset = match self.minor() {
             // The position is -1 before the first instruction. 3.10 counts it in units of two bytes.
@@ -92,7 +123,13 @@ impl Layout {
             _ if copy != 0 => position.wrapping_sub(bytecode) as u32,
             _ => position.saturating_sub(bytecode) as u32,
         };
-        Some(Activation { frame, code, offset, copy, is_entry })
+        Some(Activation {
+            frame,
+            code,
+            offset,
+            copy,
+            is_entry,
+        })
     }
 }
 
@@ -127,7 +164,9 @@ mod tests {
         let mut seen = Vec::new();
         let visit = |frame: Activation| seen.push((frame.code, frame.offset, frame.is_entry));
         let layout = Layout::of_old_version(12).unwrap();
-        layout.walk(STATE, &mut memory(&[16, 32, 0, 48, 0]), visit).unwrap();
+        layout
+            .walk(STATE, &mut memory(&[16, 32, 0, 48, 0]), visit)
+            .unwrap();
         assert_eq!(seen, [(16, 6, false), (32, 6, true), (48, 6, true)]);
     }
 

@@ -9,7 +9,8 @@
 //! To add an accumulator, write a file in `accumulators/` and list it in `accumulators/mod.rs`.
 
 use kymo_store::{
-    Arguments, CollectiveEvent, Ending, GpuEvent, NameId, Nanos, Note, PcSample, ProcessId, Reading, Region, Run, Sample, Span, ThreadId, Work,
+    Arguments, CollectiveEvent, Ending, GpuEvent, NameId, Nanos, Note, PcSample, ProcessId,
+    Reading, Region, Run, Sample, Span, ThreadId, Work,
 };
 
 use super::id_map::IdMap;
@@ -95,18 +96,35 @@ pub struct ProcessGpuEvent<'e> {
 impl ProcessGpuEvent<'_> {
     /// The nanoseconds that the event adds to its name's total, in which recursion counts once.
     pub fn total_ns(&self) -> u64 {
-        if self.is_outermost { self.event.duration().0 } else { 0 }
+        if self.is_outermost {
+            self.event.duration().0
+        } else {
+            0
+        }
     }
 
     /// The event as a region, if it is a call or a marked range on a known thread.
     pub fn as_region(&self) -> Option<EndedRegion> {
-        let GpuEvent { name, start, end, origin, work, .. } = *self.event;
+        let GpuEvent {
+            name,
+            start,
+            end,
+            origin,
+            work,
+            ..
+        } = *self.event;
         if !matches!(work, Work::Call | Work::Range(_)) {
             return None;
         }
         Some(EndedRegion {
             thread: origin.thread?,
-            region: Region { name, start, end, is_call: true, ending: Ending::Returned },
+            region: Region {
+                name,
+                start,
+                end,
+                is_call: true,
+                ending: Ending::Returned,
+            },
             is_outermost: self.is_outermost,
         })
     }

@@ -7,7 +7,8 @@
 //! there can be billions. For a short region they do no more than update the call tree.
 
 use kymo_store::{
-    Arguments, CollectiveEvent, Ending, GpuEvent, NameId, Nanos, Note, Observer, PcSample, ProcessId, Reading, Region, Result, Run, Sample, Span, ThreadId, Visitor, Window, Work,
+    Arguments, CollectiveEvent, Ending, GpuEvent, NameId, Nanos, Note, Observer, PcSample,
+    ProcessId, Reading, Region, Result, Run, Sample, Span, ThreadId, Visitor, Window, Work,
 };
 
 use super::accumulator::{Accumulator, EndedRegion, LONG_REGION, ProcessGpuEvent};
@@ -18,7 +19,11 @@ use super::wait_class::{WaitClassifier, WaitSite};
 impl Summary {
     /// Sums up the time `range` of `run`. `progress` is given the size of each chunk that is read.
     pub fn of(run: &Run, range: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        let mut aggregator = Aggregator { run, classifier: WaitClassifier::new(run), accumulators: AllAccumulators::new(run) };
+        let mut aggregator = Aggregator {
+            run,
+            classifier: WaitClassifier::new(run),
+            accumulators: AllAccumulators::new(run),
+        };
         run.replay(range, &mut aggregator, progress)?;
         let mut summary = aggregator.accumulators.finish();
         summary.time_span.limit_to(range);
@@ -45,9 +50,19 @@ struct ThreadState {
 impl Aggregator<'_> {
     /// Hands a region to all accumulators. It is out of line to keep the loop over regions small.
     #[inline(never)]
-    fn share_region(&mut self, thread: &mut ThreadState, parent: Frame, frame: Frame, region: Region) {
+    fn share_region(
+        &mut self,
+        thread: &mut ThreadState,
+        parent: Frame,
+        frame: Frame,
+        region: Region,
+    ) {
         let calls = &mut self.accumulators.calls;
-        let ended = EndedRegion { thread: thread.id, region, is_outermost: calls.is_outermost(parent, frame) };
+        let ended = EndedRegion {
+            thread: thread.id,
+            region,
+            is_outermost: calls.is_outermost(parent, frame),
+        };
         if ended.is_long() {
             calls.add_long_instance(&mut thread.calls, parent, region);
         }
@@ -81,18 +96,37 @@ impl Visitor for Aggregator<'_> {
 
     fn thread(&mut self, id: ThreadId) -> ThreadState {
         let has_rank = self.run.process_of(id).rank.is_some();
-        ThreadState { id, has_rank, is_watched: has_rank, calls: ThreadCalls::default() }
+        ThreadState {
+            id,
+            has_rank,
+            is_watched: has_rank,
+            calls: ThreadCalls::default(),
+        }
     }
 
     #[inline(always)]
-    fn enter(&mut self, thread: &mut ThreadState, parent: Frame, name: NameId, _: Nanos, _: bool) -> Frame {
-        self.accumulators.calls.enter(&mut thread.calls, parent, name)
+    fn enter(
+        &mut self,
+        thread: &mut ThreadState,
+        parent: Frame,
+        name: NameId,
+        _: Nanos,
+        _: bool,
+    ) -> Frame {
+        self.accumulators
+            .calls
+            .enter(&mut thread.calls, parent, name)
     }
 
     #[inline(always)]
     fn exit(&mut self, thread: &mut ThreadState, parent: Frame, frame: Frame, region: Region) {
-        self.accumulators.calls.exit(&mut thread.calls, parent, frame, region);
-        if thread.is_watched || region.end - region.start >= LONG_REGION || region.ending == Ending::Unfinished {
+        self.accumulators
+            .calls
+            .exit(&mut thread.calls, parent, frame, region);
+        if thread.is_watched
+            || region.end - region.start >= LONG_REGION
+            || region.ending == Ending::Unfinished
+        {
             self.share_region(thread, parent, frame, region);
         }
     }
@@ -112,7 +146,11 @@ impl Visitor for Aggregator<'_> {
             return;
         }
         let is_outermost = !self.run.is_recursive(event);
-        self.accumulators.gpu(&ProcessGpuEvent { process, event, is_outermost });
+        self.accumulators.gpu(&ProcessGpuEvent {
+            process,
+            event,
+            is_outermost,
+        });
     }
 
     fn pc_sample(&mut self, _: ProcessId, sample: &PcSample) {

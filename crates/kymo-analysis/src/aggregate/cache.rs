@@ -41,7 +41,11 @@ impl PartSummary {
         }
         let own_names = run.parts.first().map_or(0, |part| part.ids.names.len());
         let added = run.names.iter().skip(own_names);
-        Ok(Self { event_bytes: run.event_bytes(), added_names: added.map(|name| name.text.clone()).collect(), summary })
+        Ok(Self {
+            event_bytes: run.event_bytes(),
+            added_names: added.map(|name| name.text.clone()).collect(),
+            summary,
+        })
     }
 
     /// Reads the cache of `part`, if it has one that is whole and current.
@@ -84,7 +88,8 @@ pub fn cache_summary(part: &Path) -> Result<()> {
     let summary = PartSummary::compute(part, &mut |_| ())?;
     let body = postcard::to_stdvec(&summary).expect("every length is known");
     let path = part.join(FILE);
-    std::fs::write(&path, [header(&body), body].concat()).map_err(|cause| Error::Unwritable { path, cause })
+    std::fs::write(&path, [header(&body), body].concat())
+        .map_err(|cause| Error::Unwritable { path, cause })
 }
 
 impl Summary {
@@ -101,7 +106,11 @@ impl Summary {
         let parts = std::mem::take(&mut run.parts);
         let mut whole = Self::of(run, Window::ALL, progress)?;
         for part in &parts {
-            let PartSummary { added_names, summary, .. } = PartSummary::load_or_compute(part, progress)?;
+            let PartSummary {
+                added_names,
+                summary,
+                ..
+            } = PartSummary::load_or_compute(part, progress)?;
             let mut names = part.ids.names.clone();
             for text in added_names {
                 names.push(run.intern(Name::new(Category::Symbol, text)));

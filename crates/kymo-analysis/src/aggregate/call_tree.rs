@@ -82,7 +82,8 @@ impl CallTree {
     /// The names on the path to a node, the innermost first.
     pub(crate) fn names_outwards(&self, id: NodeId) -> impl Iterator<Item = Option<NameId>> {
         let ids = std::iter::successors(Some(id), |id| Some(self.node(*id).parent));
-        ids.take_while(|id| *id != Self::ROOT).map(|id| self.node(id).name)
+        ids.take_while(|id| *id != Self::ROOT)
+            .map(|id| self.node(id).name)
     }
 
     /// The names on the path to a node, the outermost first.
@@ -96,7 +97,10 @@ impl CallTree {
     }
 
     fn spell_path<'a>(&self, id: NodeId, spell: impl Fn(NameId) -> &'a str) -> Vec<&'a str> {
-        let mut names: Vec<_> = self.names_outwards(id).map(|name| name.map_or(OTHER, &spell)).collect();
+        let mut names: Vec<_> = self
+            .names_outwards(id)
+            .map(|name| name.map_or(OTHER, &spell))
+            .collect();
         names.reverse();
         names
     }
@@ -127,7 +131,10 @@ impl CallTree {
 
     /// The nodes in which stacks end, the heaviest first.
     pub fn stack_ends(&self) -> Vec<(NodeId, &Node)> {
-        let mut ends: Vec<_> = (0..).zip(&self.nodes).filter(|(_, node)| node.own_calls > 0).collect();
+        let mut ends: Vec<_> = (0..)
+            .zip(&self.nodes)
+            .filter(|(_, node)| node.own_calls > 0)
+            .collect();
         ends.sort_by_key(|(_, node)| Reverse(node.own));
         ends
     }
@@ -153,7 +160,11 @@ impl CallTree {
 /// Building a tree.
 impl CallTree {
     pub(crate) fn new(max_paths: usize) -> Self {
-        Self { nodes: vec![Node::default()], children: FxHashMap::default(), max_paths }
+        Self {
+            nodes: vec![Node::default()],
+            children: FxHashMap::default(),
+            max_paths,
+        }
     }
 
     /// The node for `name` under `parent`, which is added if it is new. `None` if the tree is full.
@@ -179,14 +190,20 @@ impl CallTree {
         if is_folded {
             return parent;
         }
-        self.child(parent, name).unwrap_or_else(|| self.other(parent))
+        self.child(parent, name)
+            .unwrap_or_else(|| self.other(parent))
     }
 
     #[cold]
     fn add_node(&mut self, parent: NodeId, name: Option<NameId>) -> NodeId {
         let id = self.nodes.len() as NodeId;
         let is_recursive = name.is_some() && self.names_outwards(parent).any(|outer| outer == name);
-        self.nodes.push(Node { name, parent, is_recursive, ..Node::default() });
+        self.nodes.push(Node {
+            name,
+            parent,
+            is_recursive,
+            ..Node::default()
+        });
         self.children.insert((parent, name), id);
         id
     }
@@ -204,7 +221,12 @@ impl CallTree {
             let node = &mut self.nodes[id];
             node.calls += node.own_calls;
             node.total = node.total.saturating_add(node.own);
-            let Node { calls, total, parent, .. } = *node;
+            let Node {
+                calls,
+                total,
+                parent,
+                ..
+            } = *node;
             if id != Self::ROOT as usize {
                 let parent = &mut self.nodes[parent as usize];
                 parent.calls += calls;
@@ -278,12 +300,20 @@ mod tests {
         let (first, second) = stacks.split_at(cut.min(stacks.len()));
         let mut tree = tree_of(first, max_paths);
         let names: Vec<_> = NameId::all(3).collect();
-        tree.merge(tree_of(second, MAX_PATHS), &IdMap::new(&Ids::default(), &names, None));
+        tree.merge(
+            tree_of(second, MAX_PATHS),
+            &IdMap::new(&Ids::default(), &names, None),
+        );
         tree
     }
 
     fn by_path(tree: &CallTree) -> BTreeMap<Vec<Option<NameId>>, [u64; 4]> {
-        let entry = |(id, node): (NodeId, &Node)| (tree.names_outwards(id).collect(), [node.calls, node.own_calls, node.total, node.own]);
+        let entry = |(id, node): (NodeId, &Node)| {
+            (
+                tree.names_outwards(id).collect(),
+                [node.calls, node.own_calls, node.total, node.own],
+            )
+        };
         (0..).zip(&tree.nodes).map(entry).collect()
     }
 
@@ -312,16 +342,30 @@ mod tests {
     fn a_bottom_up_tree_gathers_a_function_from_all_its_callers() {
         let inverted = tree_of(&[(vec![0, 2], 5), (vec![1, 2], 7)], MAX_PATHS).inverted();
         let children = inverted.children();
-        let [top] = children[0][..] else { panic!("one function ran") };
-        assert_eq!((inverted.node(top).name, inverted.node(top).total), (Some(NameId(2)), 12));
-        assert_eq!(inverted.node(children[top as usize][0]).name, Some(NameId(1)));
+        let [top] = children[0][..] else {
+            panic!("one function ran")
+        };
+        assert_eq!(
+            (inverted.node(top).name, inverted.node(top).total),
+            (Some(NameId(2)), 12)
+        );
+        assert_eq!(
+            inverted.node(children[top as usize][0]).name,
+            Some(NameId(1))
+        );
     }
 
     #[test]
     fn the_majority_is_the_deepest_path_with_over_half_the_weight() {
-        let tree = tree_of(&[(vec![0, 1, 2], 4), (vec![0, 1], 2), (vec![0, 2], 4)], MAX_PATHS);
+        let tree = tree_of(
+            &[(vec![0, 1, 2], 4), (vec![0, 1], 2), (vec![0, 2], 4)],
+            MAX_PATHS,
+        );
         let majority = tree.innermost_majority().unwrap();
         assert_eq!(tree.node(majority).name, Some(NameId(1)));
-        assert_eq!(tree_of(&[(vec![0], 5), (vec![1], 5)], MAX_PATHS).innermost_majority(), None);
+        assert_eq!(
+            tree_of(&[(vec![0], 5), (vec![1], 5)], MAX_PATHS).innermost_majority(),
+            None
+        );
     }
 }

@@ -29,7 +29,9 @@ impl OpenNames {
         while left != common {
             if left > common {
                 let node = tree.node(left);
-                if let Some(name) = node.name && !node.is_recursive {
+                if let Some(name) = node.name
+                    && !node.is_recursive
+                {
                     self.exit_outermost(name);
                 }
                 left = node.parent;
@@ -86,6 +88,9 @@ mod tests {
         let mut open = OpenNames::default();
         open.move_to(&tree, main_again);
         open.move_to(&tree, under_new);
-        assert_eq!([main, old, new].map(|name| open.enter(name)), [false, true, false]);
+        assert_eq!(
+            [main, old, new].map(|name| open.enter(name)),
+            [false, true, false]
+        );
     }
 }

@@ -4,7 +4,9 @@
 //! names, processes and threads from zero, and has its own host's clock. A summary that was made of
 //! one part must therefore be translated while it is merged into that of the run.
 
-use kymo_store::{Alignment, CounterId, DeviceId, Ids, InstructionId, NameId, Nanos, Owner, ProcessId, ThreadId};
+use kymo_store::{
+    Alignment, CounterId, DeviceId, Ids, InstructionId, NameId, Nanos, Owner, ProcessId, ThreadId,
+};
 
 /// The run's id for each id of one part, and the run's time for each of its times.
 pub struct IdMap<'a> {

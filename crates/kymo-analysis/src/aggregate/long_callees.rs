@@ -30,7 +30,11 @@ impl LongCallees {
         }
         match self.0.last_mut() {
             Some(siblings) if siblings.caller == caller => siblings.total += duration,
-            _ => self.0.push(Siblings { caller, first_start: start, total: duration }),
+            _ => self.0.push(Siblings {
+                caller,
+                first_start: start,
+                total: duration,
+            }),
         }
         own
     }

@@ -16,7 +16,11 @@ pub struct Moments {
 impl Moments {
     /// Takes in one value.
     pub fn add(&mut self, value: f64) {
-        self.merge(Self { count: 1, sum: value, squares: value * value });
+        self.merge(Self {
+            count: 1,
+            sum: value,
+            squares: value * value,
+        });
     }
 
     /// Takes in the values of `other`.
@@ -40,7 +44,11 @@ impl Moments {
         if count > self.count {
             // n equal values with the sum s have the squares n·(s/n)² = s²/n.
             let (count, sum) = (count - self.count, sum - self.sum);
-            self.merge(Self { count, sum, squares: sum * sum / count as f64 });
+            self.merge(Self {
+                count,
+                sum,
+                squares: sum * sum / count as f64,
+            });
         }
         self
     }
@@ -85,7 +93,12 @@ mod tests {
         let whole = moments(&[50.0, 2.0, 2.0, 2.0]).variance_of_sum();
         assert_eq!(whole, 4.0 * 576.0);
         assert_eq!(moments(&[50.0]).completed(4, 56.0).variance_of_sum(), whole);
-        assert_eq!(moments(&[100.0, 4.0, 4.0, 4.0]).completed(4, 56.0).variance_of_sum(), whole);
+        assert_eq!(
+            moments(&[100.0, 4.0, 4.0, 4.0])
+                .completed(4, 56.0)
+                .variance_of_sum(),
+            whole
+        );
     }
 
     #[test]

@@ -28,7 +28,12 @@ pub struct StackTree<'a> {
 impl<'a> StackTree<'a> {
     /// Makes an empty tree. Paths beyond `max_paths` fold into `[other]`.
     pub fn new(stacks: &'a Stacks, recursion: Recursion, max_paths: usize) -> Self {
-        Self { stacks, recursion, tree: CallTree::new(max_paths), path_nodes: vec![None; stacks.paths.len()] }
+        Self {
+            stacks,
+            recursion,
+            tree: CallTree::new(max_paths),
+            path_nodes: vec![None; stacks.paths.len()],
+        }
     }
 
     /// Counts a stack, and returns the node in which it ends.
@@ -37,7 +42,12 @@ impl<'a> StackTree<'a> {
     }
 
     /// Counts a stack that goes on inwards with `names`, and returns the node in which it ends.
-    pub fn add_below(&mut self, stack: Option<Stack>, names: impl IntoIterator<Item = NameId>, weight: u64) -> NodeId {
+    pub fn add_below(
+        &mut self,
+        stack: Option<Stack>,
+        names: impl IntoIterator<Item = NameId>,
+        weight: u64,
+    ) -> NodeId {
         let mut node = stack.map_or(CallTree::ROOT, |stack| self.node_of(stack));
         for name in names {
             node = self.tree.child_or_other(node, name);
@@ -69,7 +79,11 @@ impl<'a> StackTree<'a> {
     /// Goes down from `node` through the functions at the innermost location of `stack`. There are
     /// several where calls were inlined.
     fn descend(&mut self, mut node: NodeId, stack: Stack) -> NodeId {
-        for frame in self.stacks.locations[stack.leaf.index()].frames.iter().rev() {
+        for frame in self.stacks.locations[stack.leaf.index()]
+            .frames
+            .iter()
+            .rev()
+        {
             let calls_itself = self.tree.node(node).name == Some(frame.function);
             if !calls_itself || self.recursion == Recursion::Kept {
                 node = self.tree.child_or_other(node, frame.function);

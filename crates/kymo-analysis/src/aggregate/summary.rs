@@ -23,7 +23,10 @@ impl Summary {
             }
         }
         let to = to.min(span.read_to);
-        Window { from: from.max(span.read_from).min(to), to }
+        Window {
+            from: from.max(span.read_from).min(to),
+            to,
+        }
     }
 
     /// The nanoseconds of [`Self::extent`] that were both recorded and read.

@@ -102,7 +102,10 @@ pub struct NameClasses<'a> {
 
 impl<'a> NameClasses<'a> {
     pub fn new(run: &'a Run) -> Self {
-        Self { names: &run.names, known: vec![None; run.names.len()] }
+        Self {
+            names: &run.names,
+            known: vec![None; run.names.len()],
+        }
     }
 
     pub fn get(&mut self, name: NameId) -> Option<WaitClass> {
@@ -120,7 +123,11 @@ pub struct WaitClassifier<'a> {
 
 impl<'a> WaitClassifier<'a> {
     pub fn new(run: &'a Run) -> Self {
-        Self { run, names: NameClasses::new(run), paths: vec![None; run.stacks.paths.len()] }
+        Self {
+            run,
+            names: NameClasses::new(run),
+            paths: vec![None; run.stacks.paths.len()],
+        }
     }
 
     /// Classifies `stack`. The outermost frame that waits says what for, since a barrier, say, is
@@ -132,7 +139,10 @@ impl<'a> WaitClassifier<'a> {
         // These libraries are mostly stripped, and spend little time on anything but barriers.
         if starts_with_any(file_name(self.run.text(module)), &OPENMP_LIBRARIES) {
             let class = outer.class.or(site.class).unwrap_or(WaitClass::Barrier);
-            return WaitSite { class: Some(class), caller: outer.caller };
+            return WaitSite {
+                class: Some(class),
+                caller: outer.caller,
+            };
         }
         site
     }
@@ -161,11 +171,16 @@ impl<'a> WaitClassifier<'a> {
 
     /// Extends the `site` of the callers of `stack` by the frames at its innermost location.
     fn descend(&mut self, mut site: WaitSite, stack: Stack) -> WaitSite {
-        for frame in self.run.stacks.locations[stack.leaf.index()].frames.iter().rev() {
+        for frame in self.run.stacks.locations[stack.leaf.index()]
+            .frames
+            .iter()
+            .rev()
+        {
             let name = &self.run.names[frame.function.index()];
             if site.class.is_none() {
                 site.class = self.names.get(frame.function);
-                let is_own_code = !starts_with_any(&name.text, &STANDARD_LIBRARY) && !name.is_marker();
+                let is_own_code =
+                    !starts_with_any(&name.text, &STANDARD_LIBRARY) && !name.is_marker();
                 if site.class.is_none() && is_own_code {
                     site.caller = Some(*frame);
                 }
@@ -195,7 +210,13 @@ mod tests {
 
     #[test]
     fn the_outermost_wait_decides_and_the_standard_library_is_no_caller() {
-        let stack = ["main", "step", "std::barrier", "pthread_barrier_wait", "futex_wait"];
+        let stack = [
+            "main",
+            "step",
+            "std::barrier",
+            "pthread_barrier_wait",
+            "futex_wait",
+        ];
         assert_eq!(classify(&stack), (Some(WaitClass::Barrier), "step".into()));
     }
 

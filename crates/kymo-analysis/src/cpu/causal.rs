@@ -63,11 +63,14 @@ pub struct Ranking<'a> {
 impl Ranking<'_> {
     /// Whether more experiments could change the place of the curve at `index`.
     pub fn is_open(&self, index: usize) -> bool {
-        let Some(own) = self.curves[index].gain() else { return true };
+        let Some(own) = self.curves[index].gain() else {
+            return true;
+        };
         let curves = self.curves.iter().enumerate();
         let others = curves.filter(|(other, _)| *other != index);
         let mut other_gains = others.filter_map(|(_, curve)| curve.gain());
-        let is_clear = own.low > 0.0 && other_gains.all(|other| other.high < own.low || own.high < other.low);
+        let is_clear =
+            own.low > 0.0 && other_gains.all(|other| other.high < own.low || own.high < other.low);
         !is_clear && own.high >= NEGLIGIBLE_GAIN
     }
 
@@ -115,9 +118,15 @@ impl CausalResults {
 
     /// Adds an experiment on the candidate `selection`, which is empty for a baseline that serves all.
     pub fn add(&mut self, selection: &str, experiment: &Experiment) {
-        *self.tries.entry((selection.into(), experiment.speedup)).or_default() += 1;
+        *self
+            .tries
+            .entry((selection.into(), experiment.speedup))
+            .or_default() += 1;
         for progress in &experiment.progress {
-            let point = ProgressPoint { is_latency: progress.latency.is_some(), name: progress.name.clone() };
+            let point = ProgressPoint {
+                is_latency: progress.latency.is_some(),
+                name: progress.name.clone(),
+            };
             // By Little's law, the mean latency is the time that all requests were under way,
             // divided by their number. So it is a period like any other.
             let time = match progress.latency {
@@ -133,7 +142,10 @@ impl CausalResults {
 
     /// How many experiments have had this candidate and this speed-up.
     pub fn tries(&self, selection: &str, speedup: u8) -> usize {
-        self.tries.get(&(selection.into(), speedup)).copied().unwrap_or(0)
+        self.tries
+            .get(&(selection.into(), speedup))
+            .copied()
+            .unwrap_or(0)
     }
 
     /// How many experiments there are in all.
@@ -151,7 +163,12 @@ impl CausalResults {
         });
         let mut rankings = Vec::new();
         for (point, measurements) in points {
-            rankings.push(Ranking { point: &point.name, is_latency: point.is_latency, curves: curves(measurements), untried: self.untried(measurements) });
+            rankings.push(Ranking {
+                point: &point.name,
+                is_latency: point.is_latency,
+                curves: curves(measurements),
+                untried: self.untried(measurements),
+            });
         }
         rankings
     }
@@ -171,7 +188,9 @@ impl CausalResults {
 /// The curve of each candidate, the best first.
 fn curves(measurements: &Measurements) -> Vec<Curve<'_>> {
     let baseline_of = |selection: &str| {
-        let baseline = measurements.get(selection).and_then(|by_speedup| by_speedup.get(&0));
+        let baseline = measurements
+            .get(selection)
+            .and_then(|by_speedup| by_speedup.get(&0));
         baseline.copied().unwrap_or_default()
     };
     let mut curves = Vec::new();
@@ -183,7 +202,9 @@ fn curves(measurements: &Measurements) -> Vec<Curve<'_>> {
         let sped_up = by_speedup.range(1..);
         curves.push(Curve {
             selection,
-            gains: sped_up.map(|(speedup, sums)| (*speedup, sums.gain_over(baseline))).collect(),
+            gains: sped_up
+                .map(|(speedup, sums)| (*speedup, sums.gain_over(baseline)))
+                .collect(),
             experiments: by_speedup.values().map(|sums| sums.experiments()).sum(),
         });
     }

@@ -37,7 +37,14 @@ struct Period {
 impl PeriodSums {
     /// The sums of one experiment.
     pub fn of(time: f64, visits: f64) -> Self {
-        Self { experiments: 1.0, time, visits, time_squared: time * time, time_by_visits: time * visits, visits_squared: visits * visits }
+        Self {
+            experiments: 1.0,
+            time,
+            visits,
+            time_squared: time * time,
+            time_by_visits: time * visits,
+            visits_squared: visits * visits,
+        }
     }
 
     /// The sums of both sets of experiments.
@@ -69,9 +76,14 @@ impl PeriodSums {
             return None;
         }
         let mean = self.time / self.visits;
-        let squared_residuals = self.time_squared - 2.0 * mean * self.time_by_visits + mean * mean * self.visits_squared;
-        let variance_of_sum = squared_residuals.max(0.0) * self.experiments / (self.experiments - 1.0);
-        Some(Period { mean, variance: variance_of_sum / self.visits.powi(2) })
+        let squared_residuals = self.time_squared - 2.0 * mean * self.time_by_visits
+            + mean * mean * self.visits_squared;
+        let variance_of_sum =
+            squared_residuals.max(0.0) * self.experiments / (self.experiments - 1.0);
+        Some(Period {
+            mean,
+            variance: variance_of_sum / self.visits.powi(2),
+        })
     }
 
     /// How much shorter the period is than that of `baseline`. `None` if either has too little data.
@@ -85,8 +97,13 @@ impl PeriodSums {
         // The smaller set gives the degrees of freedom, which errs towards a wide interval.
         let t = student_t(self.experiments().min(baseline.experiments()) - 1);
         let predicted = 100.0 * (1.0 - ratio);
-        let margin = 100.0 * t * (period.variance + ratio * ratio * base.variance).sqrt() / base.mean;
-        Some(Gain { predicted, low: predicted - margin, high: (predicted + margin).min(100.0) })
+        let margin =
+            100.0 * t * (period.variance + ratio * ratio * base.variance).sqrt() / base.mean;
+        Some(Gain {
+            predicted,
+            low: predicted - margin,
+            high: (predicted + margin).min(100.0),
+        })
     }
 }
 
@@ -114,7 +131,10 @@ mod tests {
         let baseline = PeriodSums::of(400.0, 4.0).plus(PeriodSums::of(800.0, 8.0));
         let faster = PeriodSums::of(300.0, 4.0);
         assert!(faster.gain_over(baseline).is_none());
-        let gain = faster.plus(PeriodSums::of(150.0, 2.0)).gain_over(baseline).unwrap();
+        let gain = faster
+            .plus(PeriodSums::of(150.0, 2.0))
+            .gain_over(baseline)
+            .unwrap();
         assert_eq!([gain.low, gain.predicted, gain.high], [25.0; 3]);
     }
 }

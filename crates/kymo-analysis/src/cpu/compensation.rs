@@ -44,7 +44,9 @@ impl Compensated {
     /// Takes the probes' cost out of `summary`. Where `run` does not have it, times stay as measured.
     pub fn of(run: &Run, summary: &Summary) -> Self {
         let mut costs = run.probe_costs();
-        if let [cost] = &mut costs[..] && let Some(factor) = sampled_correction(cost, run, summary) {
+        if let [cost] = &mut costs[..]
+            && let Some(factor) = sampled_correction(cost, run, summary)
+        {
             cost.inside_ps = (cost.inside_ps as f64 * factor) as u64;
             cost.around_ps = (cost.around_ps as f64 * factor) as u64;
         }
@@ -58,7 +60,11 @@ impl Compensated {
         };
         let paths = compensate_paths(&summary.calls.tree, cost_of);
         let regions = compensate_names(summary, &paths, cost_of);
-        Self { costs, paths, regions }
+        Self {
+            costs,
+            paths,
+            regions,
+        }
     }
 
     /// The summary's call tree, with these times in place of the measured ones.
@@ -86,7 +92,9 @@ fn sampled_correction(cost: &ProbeCost, run: &Run, summary: &Summary) -> Option<
         }
     }
     let mut functions = summary.profile.functions().into_iter();
-    let in_agent = functions.find(|row| run.text(row.function) == AGENT_MARKER)?.own;
+    let in_agent = functions
+        .find(|row| run.text(row.function) == AGENT_MARKER)?
+        .own;
     let factor = PS_PER_NS as f64 * in_agent.weight as f64 / (calls * cost.whole_ps() as f64);
     let is_sound = run.sampling.is_clock && in_agent.count >= MIN_SAMPLES;
     (is_sound && (1.0 / MAX_CORRECTION..=MAX_CORRECTION).contains(&factor)).then_some(factor)
@@ -96,20 +104,33 @@ fn sampled_correction(cost: &ProbeCost, run: &Run, summary: &Summary) -> Option<
 ///
 /// A node's measured total holds the inside part of its own calls, and both parts of every call
 /// below it. Its direct recursive calls share the node, and count as calls below it.
-fn compensate_paths(tree: &CallTree, cost_of: impl Fn(Option<NameId>) -> Option<ProbeCost>) -> Vec<Times> {
+fn compensate_paths(
+    tree: &CallTree,
+    cost_of: impl Fn(Option<NameId>) -> Option<ProbeCost>,
+) -> Vec<Times> {
     let mut paths = vec![Times::default(); tree.nodes.len()];
     let mut probes_below_ps = vec![0u64; tree.nodes.len()];
     let mut children_ns = vec![0u64; tree.nodes.len()];
     // Children come after their parents, so this goes from the leaves up.
     for (id, node) in tree.nodes.iter().enumerate().skip(1).rev() {
-        let (inside_ps, around_ps) = cost_of(node.name).map_or((0, 0), |cost| (cost.inside_ps, cost.around_ps));
+        let (inside_ps, around_ps) =
+            cost_of(node.name).map_or((0, 0), |cost| (cost.inside_ps, cost.around_ps));
         let nested_calls = node.nested_calls.min(node.calls);
-        let within_ps = probes_below_ps[id].saturating_add(inside_ps.saturating_mul(node.calls)).saturating_add(around_ps.saturating_mul(nested_calls));
-        let total_ns = node.total.saturating_sub(within_ps / PS_PER_NS).max(children_ns[id]);
-        paths[id] = Times { total_ns, self_ns: total_ns - children_ns[id] };
+        let within_ps = probes_below_ps[id]
+            .saturating_add(inside_ps.saturating_mul(node.calls))
+            .saturating_add(around_ps.saturating_mul(nested_calls));
+        let total_ns = node
+            .total
+            .saturating_sub(within_ps / PS_PER_NS)
+            .max(children_ns[id]);
+        paths[id] = Times {
+            total_ns,
+            self_ns: total_ns - children_ns[id],
+        };
 
         let parent = node.parent as usize;
-        let in_parent_ps = within_ps.saturating_add(around_ps.saturating_mul(node.calls - nested_calls));
+        let in_parent_ps =
+            within_ps.saturating_add(around_ps.saturating_mul(node.calls - nested_calls));
         probes_below_ps[parent] = probes_below_ps[parent].saturating_add(in_parent_ps);
         children_ns[parent] = children_ns[parent].saturating_add(total_ns);
     }
@@ -117,17 +138,29 @@ fn compensate_paths(tree: &CallTree, cost_of: impl Fn(Option<NameId>) -> Option<
 }
 
 /// The compensated times of each name: its measured ones, less what each of its `paths` has lost.
-fn compensate_names(summary: &Summary, paths: &[Times], cost_of: impl Fn(Option<NameId>) -> Option<ProbeCost>) -> Vec<Times> {
+fn compensate_names(
+    summary: &Summary,
+    paths: &[Times],
+    cost_of: impl Fn(Option<NameId>) -> Option<ProbeCost>,
+) -> Vec<Times> {
     let mut names = Vec::new();
     let mut folded_calls = Vec::new();
     for totals in &summary.calls.by_name {
-        names.push(Times { total_ns: totals.total_ns, self_ns: totals.self_ns });
+        names.push(Times {
+            total_ns: totals.total_ns,
+            self_ns: totals.self_ns,
+        });
         folded_calls.push(totals.calls);
     }
     for (node, path) in summary.calls.tree.nodes.iter().zip(paths) {
-        let Some(index) = node.name.map(NameId::index) else { continue };
+        let Some(index) = node.name.map(NameId::index) else {
+            continue;
+        };
         let times = &mut names[index];
-        times.self_ns = times.self_ns.saturating_add(path.self_ns).saturating_sub(node.own);
+        times.self_ns = times
+            .self_ns
+            .saturating_add(path.self_ns)
+            .saturating_sub(node.own);
         if !node.is_recursive {
             let probes_ns = node.total.saturating_sub(path.total_ns);
             times.total_ns = times.total_ns.saturating_sub(probes_ns);

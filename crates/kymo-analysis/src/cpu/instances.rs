@@ -5,7 +5,10 @@
 
 use std::ops::RangeInclusive;
 
-use kymo_store::{GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId, Visitor, Window, Within, Work};
+use kymo_store::{
+    GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId, Visitor, Window,
+    Within, Work,
+};
 use rustc_hash::FxHashMap;
 
 /// How many instances can be chosen. Each takes memory, which must not grow with a run's length.
@@ -26,12 +29,24 @@ pub struct Instances<'a> {
 
 impl<'a> Instances<'a> {
     /// Reads `run` for the instances of any of `names`. `progress` is given the size of each chunk.
-    pub fn find(run: &'a Run, names: &[NameId], numbers: RangeInclusive<u64>, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+    pub fn find(
+        run: &'a Run,
+        names: &[NameId],
+        numbers: RangeInclusive<u64>,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self> {
         let mut is_wanted = vec![false; run.names.len()];
         for name in names {
             is_wanted[name.index()] = true;
         }
-        let mut instances = Self { run, is_wanted, numbers, counts: FxHashMap::default(), found: FxHashMap::default(), chosen: 0 };
+        let mut instances = Self {
+            run,
+            is_wanted,
+            numbers,
+            counts: FxHashMap::default(),
+            found: FxHashMap::default(),
+            chosen: 0,
+        };
         run.replay(Window::ALL, &mut instances, progress)?;
         Ok(instances)
     }
@@ -48,7 +63,14 @@ impl<'a> Instances<'a> {
 
     /// Notes an instance, or with `new_instances` at zero a further piece of the last one.
     #[cold]
-    fn add(&mut self, process: ProcessId, thread: Option<ThreadId>, new_instances: u64, start: Nanos, end: Nanos) {
+    fn add(
+        &mut self,
+        process: ProcessId,
+        thread: Option<ThreadId>,
+        new_instances: u64,
+        start: Nanos,
+        end: Nanos,
+    ) {
         let number = self.counts.entry((process, thread)).or_default();
         // The first piece may continue a call that began before the recording.
         *number = (*number + new_instances).max(1);
@@ -57,7 +79,10 @@ impl<'a> Instances<'a> {
         }
         self.chosen += 1;
         if self.chosen <= MAX_INSTANCES {
-            self.found.entry(process).or_default().push(Window { from: start, to: end.max(start + Nanos(1)) });
+            self.found.entry(process).or_default().push(Window {
+                from: start,
+                to: end.max(start + Nanos(1)),
+            });
         }
     }
 }
@@ -73,20 +98,42 @@ impl Visitor for Instances<'_> {
         id
     }
 
-    fn enter(&mut self, _: &mut ThreadId, is_inside: bool, name: NameId, _: Nanos, _: bool) -> bool {
+    fn enter(
+        &mut self,
+        _: &mut ThreadId,
+        is_inside: bool,
+        name: NameId,
+        _: Nanos,
+        _: bool,
+    ) -> bool {
         is_inside || self.is_wanted[name.index()]
     }
 
-    fn exit(&mut self, thread: &mut ThreadId, parent_is_inside: bool, is_inside: bool, region: Region) {
+    fn exit(
+        &mut self,
+        thread: &mut ThreadId,
+        parent_is_inside: bool,
+        is_inside: bool,
+        region: Region,
+    ) {
         if is_inside && !parent_is_inside {
             let process = self.run.threads[thread.index()].process;
-            self.add(process, Some(*thread), region.is_call.into(), region.start, region.end);
+            self.add(
+                process,
+                Some(*thread),
+                region.is_call.into(),
+                region.start,
+                region.end,
+            );
         }
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
         let is_wanted = |name: NameId| self.is_wanted[name.index()];
-        if is_wanted(event.name) && matches!(event.work, Work::Range(_) | Work::Call) && !self.run.range_names(event.origin.range).any(is_wanted) {
+        if is_wanted(event.name)
+            && matches!(event.work, Work::Range(_) | Work::Call)
+            && !self.run.range_names(event.origin.range).any(is_wanted)
+        {
             self.add(process, event.origin.thread, 1, event.start, event.end);
         }
     }

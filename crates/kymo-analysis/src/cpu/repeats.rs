@@ -37,7 +37,14 @@ pub fn repeated_regions(run: &Run, summary: &Summary) -> Vec<RepeatedRegion> {
             && let Some(median_ns) = durations.percentile(50, calls)
             && let Some(p99_ns) = durations.percentile(99, calls)
         {
-            regions.push(RepeatedRegion { name, calls, median_ns, p99_ns, slowest: durations.slowest, is_numbered: durations.count() == calls && summary.is_from_the_start(run) });
+            regions.push(RepeatedRegion {
+                name,
+                calls,
+                median_ns,
+                p99_ns,
+                slowest: durations.slowest,
+                is_numbered: durations.count() == calls && summary.is_from_the_start(run),
+            });
         }
     }
     regions.sort_by_key(|region| (Reverse(summary.totals(region.name).total_ns), region.name));

@@ -62,7 +62,8 @@ impl Change<'_> {
     pub fn regression(&self) -> Option<f64> {
         let is_marker = matches!(self.names[..], [Some(only)] if only.name.is_marker());
         let is_excused = self.subject == Subject::Path || self.is_shared || is_marker;
-        self.percent().filter(|_| self.is_significant && !is_excused)
+        self.percent()
+            .filter(|_| self.is_significant && !is_excused)
     }
 }
 
@@ -88,9 +89,16 @@ impl<'a> CommonNames<'a> {
                 ids.extend(members.iter().map(|id| (*id, self.names.len())));
             }
             // Functions of one name that were added up go by the other run's one name for them.
-            let side = if group[AFTER].len() == 1 || group[BEFORE].is_empty() { AFTER } else { BEFORE };
+            let side = if group[AFTER].len() == 1 || group[BEFORE].is_empty() {
+                AFTER
+            } else {
+                BEFORE
+            };
             let run = runs[side];
-            self.names.push(RunName { run, name: &run.names[group[side][0].index()] });
+            self.names.push(RunName {
+                run,
+                name: &run.names[group[side][0].index()],
+            });
         }
     }
 
@@ -107,8 +115,17 @@ impl<'a> CommonNames<'a> {
 }
 
 fn sampled_names(summary: &Summary) -> BTreeSet<NameId> {
-    let on_paths = summary.profile.on_cpu.nodes.iter().filter_map(|node| node.name);
-    let running = summary.profile.functions().into_iter().map(|row| row.function);
+    let on_paths = summary
+        .profile
+        .on_cpu
+        .nodes
+        .iter()
+        .filter_map(|node| node.name);
+    let running = summary
+        .profile
+        .functions()
+        .into_iter()
+        .map(|row| row.function);
     on_paths.chain(running).collect()
 }
 
@@ -122,14 +139,23 @@ fn traced_names(summary: &Summary) -> BTreeSet<NameId> {
 type Comparisons = BTreeMap<Subject, BTreeMap<Vec<Option<CommonId>>, Comparison>>;
 
 fn measure_both(runs: Both<&Run>, summaries: Both<&Summary>, common: &CommonNames) -> Comparisons {
-    let both_have_samples = summaries.iter().all(|summary| summary.profile.on_cpu.root().calls > 0);
+    let both_have_samples = summaries
+        .iter()
+        .all(|summary| summary.profile.on_cpu.root().calls > 0);
     let slices = common.slices(summaries);
     let mut comparisons = Comparisons::new();
     for (side, other_side) in [(BEFORE, AFTER), (AFTER, BEFORE)] {
         let (summary, ids) = (summaries[side], &common.ids[side]);
         let mut measurer = Measurer::new(runs[side], summary, |subject, names, estimate| {
-            let key = names.iter().map(|name| name.map(|name| ids[&name])).collect();
-            let times = comparisons.entry(subject).or_default().entry(key).or_default();
+            let key = names
+                .iter()
+                .map(|name| name.map(|name| ids[&name]))
+                .collect();
+            let times = comparisons
+                .entry(subject)
+                .or_default()
+                .entry(key)
+                .or_default();
             if side == BEFORE {
                 times.before += estimate;
             } else {
@@ -174,7 +200,10 @@ pub fn changes<'a>([before, after]: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>>
             let is_significant = criteria.is_significant(times);
             changes.push(Change {
                 subject,
-                names: ids.into_iter().map(|id| id.map(|id| common.names[id])).collect(),
+                names: ids
+                    .into_iter()
+                    .map(|id| id.map(|id| common.names[id]))
+                    .collect(),
                 before: times.before.time,
                 after: times.after.time,
                 noise: times.noise(),

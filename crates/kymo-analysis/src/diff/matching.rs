@@ -39,7 +39,9 @@ impl<'a> Candidate<'a> {
             id,
             name: run.plain(id),
             module: declaration.map_or("", |place| run.text(place.module)),
-            file: declaration.and_then(|place| place.file).map_or("", |file| run.text(file)),
+            file: declaration
+                .and_then(|place| place.file)
+                .map_or("", |file| run.text(file)),
             line: declaration.map_or(0, |place| place.line),
         }
     }
@@ -54,7 +56,10 @@ struct LineMove {
 
 impl LineMove {
     fn between(old: &Candidate, new: &Candidate) -> Self {
-        Self { from: old.line, to: new.line }
+        Self {
+            from: old.line,
+            to: new.line,
+        }
     }
 
     fn shift(self) -> i64 {
@@ -66,7 +71,9 @@ impl LineMove {
     fn error(self, landmarks: &[LineMove]) -> u64 {
         let next = landmarks.partition_point(|landmark| landmark.from < self.from);
         let neighbours = &landmarks[next.saturating_sub(1)..landmarks.len().min(next + 1)];
-        let errors = neighbours.iter().map(|landmark| landmark.shift().abs_diff(self.shift()));
+        let errors = neighbours
+            .iter()
+            .map(|landmark| landmark.shift().abs_diff(self.shift()));
         errors.min().unwrap_or(self.shift().unsigned_abs())
     }
 }
@@ -82,7 +89,10 @@ pub fn matched(candidates: Both<Vec<Candidate>>) -> Vec<Both<Vec<NameId>>> {
     for namesakes in by_name.into_values() {
         let is_unique = namesakes.iter().all(|side| side.len() <= 1);
         // A run of format version 1 has added up its namesakes, so the other run's are added up too.
-        let is_undeclared = namesakes.iter().flatten().any(|function| function.module.is_empty());
+        let is_undeclared = namesakes
+            .iter()
+            .flatten()
+            .any(|function| function.module.is_empty());
         if is_unique || is_undeclared {
             groups.push(namesakes.map(|side| side.iter().map(|function| function.id).collect()));
         } else {
@@ -92,7 +102,10 @@ pub fn matched(candidates: Both<Vec<Candidate>>) -> Vec<Both<Vec<NameId>>> {
     groups
 }
 
-fn grouped<'a, K: Ord>(candidates: Both<Vec<Candidate<'a>>>, key: impl Fn(&Candidate<'a>) -> K) -> BTreeMap<K, Both<Vec<Candidate<'a>>>> {
+fn grouped<'a, K: Ord>(
+    candidates: Both<Vec<Candidate<'a>>>,
+    key: impl Fn(&Candidate<'a>) -> K,
+) -> BTreeMap<K, Both<Vec<Candidate<'a>>>> {
     let mut groups = BTreeMap::<K, Both<Vec<_>>>::new();
     for (side, functions) in candidates.into_iter().enumerate() {
         for function in functions {
@@ -106,8 +119,14 @@ fn landmarks<'a>(by_name: &BTreeMap<&str, Both<Vec<Candidate<'a>>>>) -> Landmark
     let mut landmarks = Landmarks::default();
     for [before, after] in by_name.values() {
         // A Python module always starts at line 1, so that says nothing about an edit.
-        if let ([old], [new]) = (&before[..], &after[..]) && old.line > 1 && file_name(old.file) == file_name(new.file) {
-            landmarks.entry(file_name(old.file)).or_default().push(LineMove::between(old, new));
+        if let ([old], [new]) = (&before[..], &after[..])
+            && old.line > 1
+            && file_name(old.file) == file_name(new.file)
+        {
+            landmarks
+                .entry(file_name(old.file))
+                .or_default()
+                .push(LineMove::between(old, new));
         }
     }
     for moves in landmarks.values_mut() {
@@ -117,7 +136,11 @@ fn landmarks<'a>(by_name: &BTreeMap<&str, Both<Vec<Candidate<'a>>>>) -> Landmark
 }
 
 /// Pairs functions of one name by ever weaker evidence of their files and binaries.
-fn match_namesakes<'a>(mut unmatched: Both<Vec<Candidate<'a>>>, landmarks: &Landmarks, groups: &mut Vec<Both<Vec<NameId>>>) {
+fn match_namesakes<'a>(
+    mut unmatched: Both<Vec<Candidate<'a>>>,
+    landmarks: &Landmarks,
+    groups: &mut Vec<Both<Vec<NameId>>>,
+) {
     let mut pair_by = |key: &dyn Fn(&Candidate<'a>) -> (&'a str, &'a str)| {
         for [mut before, mut after] in grouped(std::mem::take(&mut unmatched), key).into_values() {
             for pair in match_lines(&mut before, &mut after, landmarks) {
@@ -143,13 +166,19 @@ fn match_namesakes<'a>(mut unmatched: Both<Vec<Candidate<'a>>>, landmarks: &Land
 }
 
 /// Pairs namesakes of one file by their lines, and leaves those without a partner in the lists.
-fn match_lines(before: &mut Vec<Candidate>, after: &mut Vec<Candidate>, landmarks: &Landmarks) -> Vec<Both<NameId>> {
+fn match_lines(
+    before: &mut Vec<Candidate>,
+    after: &mut Vec<Candidate>,
+    landmarks: &Landmarks,
+) -> Vec<Both<NameId>> {
     before.sort_by_key(|function| (function.line, function.module));
     after.sort_by_key(|function| (function.line, function.module));
     if before.is_empty() || after.is_empty() {
         return Vec::new();
     }
-    let landmarks = landmarks.get(file_name(before[0].file)).map_or(&[][..], Vec::as_slice);
+    let landmarks = landmarks
+        .get(file_name(before[0].file))
+        .map_or(&[][..], Vec::as_slice);
     let error = |old: &Candidate, new: &Candidate| LineMove::between(old, new).error(landmarks);
 
     let mut pairs = Vec::new();
@@ -185,7 +214,10 @@ fn match_lines(before: &mut Vec<Candidate>, after: &mut Vec<Candidate>, landmark
 
 /// Whether the namesakes have kept their distances, as they do when lines are added above them all.
 fn have_moved_together(before: &[Candidate], after: &[Candidate]) -> bool {
-    let mut shifts = before.iter().zip(after).map(|(old, new)| LineMove::between(old, new).shift());
+    let mut shifts = before
+        .iter()
+        .zip(after)
+        .map(|(old, new)| LineMove::between(old, new).shift());
     let first = shifts.next();
     before.len() == after.len() && shifts.all(|shift| Some(shift) == first)
 }

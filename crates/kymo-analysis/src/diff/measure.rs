@@ -42,7 +42,12 @@ pub struct Measurer<'a, F> {
 
 impl<'a, F: FnMut(Subject, &[Option<NameId>], Estimate)> Measurer<'a, F> {
     pub fn new(run: &'a Run, summary: &'a Summary, emit: F) -> Self {
-        Self { run, summary, emit, variance_per_ns: FxHashMap::default() }
+        Self {
+            run,
+            summary,
+            emit,
+            variance_per_ns: FxHashMap::default(),
+        }
     }
 
     /// Measures the sampled functions. `dispersion` gives the variance for each sample that chance
@@ -55,14 +60,23 @@ impl<'a, F: FnMut(Subject, &[Option<NameId>], Estimate)> Measurer<'a, F> {
             }
             // These two estimate the variance of the count. A time is the count times the weight of
             // a sample, so its variance has the square of that.
-            let streaks = self.summary.streaks.get(&function).copied().unwrap_or_default();
+            let streaks = self
+                .summary
+                .streaks
+                .get(&function)
+                .copied()
+                .unwrap_or_default();
             let of_streaks = streaks.variance_of_samples();
             let between_slices = dispersion(function) * own.count as f64;
             let weight = own.weight as f64 / own.count as f64;
-            let estimate = |variance_of_count: f64| Estimate { time: own.weight, variance: weight * weight * variance_of_count };
+            let estimate = |variance_of_count: f64| Estimate {
+                time: own.weight,
+                variance: weight * weight * variance_of_count,
+            };
 
             let alone = estimate(of_streaks.max(between_slices));
-            self.variance_per_ns.insert(function, alone.variance / own.weight.max(1) as f64);
+            self.variance_per_ns
+                .insert(function, alone.variance / own.weight.max(1) as f64);
             (self.emit)(Subject::Function, &[Some(function)], alone);
             // What one function gains between slices another loses, so that is no noise of the sum.
             (self.emit)(Subject::AllFunctions, &[], estimate(of_streaks));
@@ -75,9 +89,15 @@ impl<'a, F: FnMut(Subject, &[Option<NameId>], Estimate)> Measurer<'a, F> {
             if totals.self_ns == 0 {
                 continue;
             }
-            let instances = totals.instances.completed(totals.calls, totals.self_ns as f64);
-            let estimate = Estimate { time: totals.self_ns, variance: instances.variance_of_sum() };
-            self.variance_per_ns.insert(name, estimate.variance / totals.self_ns as f64);
+            let instances = totals
+                .instances
+                .completed(totals.calls, totals.self_ns as f64);
+            let estimate = Estimate {
+                time: totals.self_ns,
+                variance: instances.variance_of_sum(),
+            };
+            self.variance_per_ns
+                .insert(name, estimate.variance / totals.self_ns as f64);
             let category = self.run.names[name.index()].category;
             if Category::KERNELS.contains(&category) || Category::COPIES.contains(&category) {
                 (self.emit)(Subject::Kernel, &[Some(name)], estimate);
@@ -91,7 +111,9 @@ impl<'a, F: FnMut(Subject, &[Option<NameId>], Estimate)> Measurer<'a, F> {
     /// Measures the call paths of `tree`. Call it after their functions have been measured.
     pub fn paths(&mut self, tree: &CallTree) {
         // A process's root is named after its program, which two builds need not share.
-        let is_process = |name: &Option<NameId>| name.is_some_and(|name| self.run.names[name.index()].category == Category::Process);
+        let is_process = |name: &Option<NameId>| {
+            name.is_some_and(|name| self.run.names[name.index()].category == Category::Process)
+        };
         for (id, node) in (0..).zip(&tree.nodes).filter(|(_, node)| node.own > 0) {
             let outwards = tree.names_outwards(id).filter(|name| !is_process(name));
             let mut names: Vec<_> = outwards.take(MAX_PATH_NAMES).collect();
@@ -100,14 +122,20 @@ impl<'a, F: FnMut(Subject, &[Option<NameId>], Estimate)> Measurer<'a, F> {
             }
             names.reverse();
             let variance_per_ns = node.name.and_then(|name| self.variance_per_ns.get(&name));
-            let estimate = Estimate { time: node.own, variance: variance_per_ns.unwrap_or(&0.0) * node.own as f64 };
+            let estimate = Estimate {
+                time: node.own,
+                variance: variance_per_ns.unwrap_or(&0.0) * node.own as f64,
+            };
             (self.emit)(Subject::Path, &names, estimate);
         }
     }
 
     /// Measures the elapsed time. One run shows nothing of its noise.
     pub fn elapsed(&mut self) {
-        let estimate = Estimate { time: self.summary.elapsed_ns(self.run), variance: 0.0 };
+        let estimate = Estimate {
+            time: self.summary.elapsed_ns(self.run),
+            variance: 0.0,
+        };
         (self.emit)(Subject::Elapsed, &[], estimate);
     }
 }

@@ -80,7 +80,11 @@ impl Criteria {
                 common.after += times.after;
             }
         }
-        Self { floor, sigmas: sigmas_needed(tests), common }
+        Self {
+            floor,
+            sigmas: sigmas_needed(tests),
+            common,
+        }
     }
 
     fn threshold(&self, times: Comparison) -> f64 {
@@ -104,7 +108,11 @@ impl Criteria {
         }
         // On a machine that is slower or faster overall, everything changes by the same factor.
         let expected = before * rest_after / rest_before;
-        let excess = if after > before { after - expected } else { expected - after };
+        let excess = if after > before {
+            after - expected
+        } else {
+            expected - after
+        };
         excess < self.threshold(times)
     }
 }
@@ -120,7 +128,11 @@ mod tests {
 
     /// Whether a function with these times follows a program with those, at an error of 2.
     fn follows(own: [u64; 2], all: [u64; 2]) -> bool {
-        let criteria = Criteria { floor: 1.0, sigmas: 3.0, common: comparison(all, 2.0) };
+        let criteria = Criteria {
+            floor: 1.0,
+            sigmas: 3.0,
+            common: comparison(all, 2.0),
+        };
         criteria.follows_the_rest(comparison(own, 2.0))
     }
 

@@ -26,13 +26,22 @@ impl GpuIdle {
     pub(super) fn find(run: &Run, summary: &Summary) -> Option<Self> {
         let link_rate = link_bytes_per_ns(run, summary);
         let host_stack = summary.gpu_usage.host_work.innermost_majority();
-        let candidates = summary.gpu_usage.by_process.iter().map(|(&process, usage)| {
-            // What pinned memory would save is a finding of its own.
-            let staging_ns = PageableCopy::of(usage, link_rate).cost_ns;
-            let mut causes = usage.idle;
-            causes[IdleCause::Copy] = causes[IdleCause::Copy].saturating_sub(staging_ns);
-            Self { cost_ns: causes.total_ns().saturating_sub(usage.recording_ns), process, causes, host_stack }
-        });
+        let candidates = summary
+            .gpu_usage
+            .by_process
+            .iter()
+            .map(|(&process, usage)| {
+                // What pinned memory would save is a finding of its own.
+                let staging_ns = PageableCopy::of(usage, link_rate).cost_ns;
+                let mut causes = usage.idle;
+                causes[IdleCause::Copy] = causes[IdleCause::Copy].saturating_sub(staging_ns);
+                Self {
+                    cost_ns: causes.total_ns().saturating_sub(usage.recording_ns),
+                    process,
+                    causes,
+                    host_stack,
+                }
+            });
         candidates.max_by_key(|found| found.cost_ns)
     }
 }

@@ -27,6 +27,13 @@ impl GpuThrottled {
         let devices = summary.throttling.iter();
         let (&device, throttling) = devices.max_by_key(|(_, throttling)| throttling.lost_ns())?;
         let (held_ns, reason) = throttling.longest_hold();
-        Some(Self { cost_ns: throttling.lost_ns(), device, reason, held_ns, mean_hz: throttling.mean_hz(), highest_hz: throttling.highest_hz })
+        Some(Self {
+            cost_ns: throttling.lost_ns(),
+            device,
+            reason,
+            held_ns,
+            mean_hz: throttling.mean_hz(),
+            highest_hz: throttling.highest_hz,
+        })
     }
 }

@@ -26,7 +26,15 @@ impl HotFunction {
             if cost_ns >= min_ns {
                 let mut lines = summary.profile.lines().into_iter();
                 let hottest = lines.find(|line| line.function == function);
-                found.push(Self { cost_ns, function, hottest_line: hottest.map(|line| SourceLine { function, file: Some(line.file), line: line.line }) });
+                found.push(Self {
+                    cost_ns,
+                    function,
+                    hottest_line: hottest.map(|line| SourceLine {
+                        function,
+                        file: Some(line.file),
+                        line: line.line,
+                    }),
+                });
             }
         }
         found.sort_unstable_by_key(|hot| hot.function);

@@ -24,6 +24,11 @@ pub struct LockContention {
 
 impl LockContention {
     pub(super) fn new(loss: &GroupLoss, run: &Run, summary: &Summary) -> Self {
-        Self { cost_ns: loss.cost_ns, group: ThreadGroup::new(loss, run, summary), waited_ns: summary.lock_callers.total_ns(), caller: summary.lock_callers.longest() }
+        Self {
+            cost_ns: loss.cost_ns,
+            group: ThreadGroup::new(loss, run, summary),
+            waited_ns: summary.lock_callers.total_ns(),
+            caller: summary.lock_callers.longest(),
+        }
     }
 }

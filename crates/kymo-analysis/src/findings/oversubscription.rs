@@ -23,6 +23,10 @@ pub struct Oversubscription {
 impl Oversubscription {
     pub(super) fn new(loss: &GroupLoss, run: &Run, summary: &Summary) -> Self {
         let throttled_ns = summary.counters.quota_throttled_ns(run);
-        Self { cost_ns: loss.cost_ns, group: ThreadGroup::new(loss, run, summary), quota_throttled_ns: (throttled_ns > loss.cost_ns / 2).then_some(throttled_ns) }
+        Self {
+            cost_ns: loss.cost_ns,
+            group: ThreadGroup::new(loss, run, summary),
+            quota_throttled_ns: (throttled_ns > loss.cost_ns / 2).then_some(throttled_ns),
+        }
     }
 }

@@ -29,17 +29,27 @@ impl PageableCopy {
     pub(super) fn find(run: &Run, summary: &Summary) -> Option<Self> {
         let link_rate = link_bytes_per_ns(run, summary);
         let processes = summary.gpu_usage.by_process.values();
-        processes.map(|usage| Self::of(usage, link_rate)).max_by_key(|found| found.cost_ns)
+        processes
+            .map(|usage| Self::of(usage, link_rate))
+            .max_by_key(|found| found.cost_ns)
     }
 
     pub(super) fn of(usage: &ProcessGpuUsage, link_bytes_per_ns: f64) -> Self {
         // The process's own pinned copies are a better guide than the link's rating.
-        let pinned_bytes_per_ns = if usage.pinned.duration_ns > 0 { usage.pinned.bytes_per_ns() } else { link_bytes_per_ns };
+        let pinned_bytes_per_ns = if usage.pinned.duration_ns > 0 {
+            usage.pinned.bytes_per_ns()
+        } else {
+            link_bytes_per_ns
+        };
         // Pinned, the copies would take bytes / rate, and every moment of them shrinks alike.
         let copies = usage.pageable;
         let pinned_ns = copies.bytes as f64 / pinned_bytes_per_ns;
         let saved_share = 1.0 - pinned_ns / copies.duration_ns.max(1) as f64;
-        Self { cost_ns: (usage.pageable_exposed_ns as f64 * saved_share) as u64, copies, pinned_bytes_per_ns }
+        Self {
+            cost_ns: (usage.pageable_exposed_ns as f64 * saved_share) as u64,
+            copies,
+            pinned_bytes_per_ns,
+        }
     }
 }
 
@@ -50,7 +60,9 @@ pub(super) fn link_bytes_per_ns(run: &Run, summary: &Summary) -> f64 {
         let devices = owners.filter(|(owner, _)| matches!(owner, Owner::Device(_)));
         devices.map(|(_, totals)| totals.max).fold(0.0, f64::max)
     };
-    let rate = highest("device_pcie_link_width") * highest("device_pcie_link_speed") * RATE_PER_LANE_AND_GT;
+    let rate = highest("device_pcie_link_width")
+        * highest("device_pcie_link_speed")
+        * RATE_PER_LANE_AND_GT;
     if rate > 0.0 { rate } else { USUAL_LINK_RATE }
 }
 
@@ -60,9 +72,19 @@ mod tests {
 
     #[test]
     fn the_saving_follows_the_measured_pinned_rate_or_else_the_link() {
-        let mut usage = ProcessGpuUsage { pageable: CopyTotals { bytes: 5000, duration_ns: 1000 }, pageable_exposed_ns: 400, ..ProcessGpuUsage::default() };
+        let mut usage = ProcessGpuUsage {
+            pageable: CopyTotals {
+                bytes: 5000,
+                duration_ns: 1000,
+            },
+            pageable_exposed_ns: 400,
+            ..ProcessGpuUsage::default()
+        };
         assert_eq!(PageableCopy::of(&usage, 20.0).cost_ns, 300);
-        usage.pinned = CopyTotals { bytes: 100, duration_ns: 10 };
+        usage.pinned = CopyTotals {
+            bytes: 100,
+            duration_ns: 10,
+        };
         assert_eq!(PageableCopy::of(&usage, 20.0).cost_ns, 200);
     }
 }

@@ -47,8 +47,13 @@ impl PathTimes {
             times.share_out_traced(on_threads_ns, run, summary);
         }
         let gpu_work = [Category::KERNELS, Category::COPIES];
-        times.share_out(on_streams_ns, &own_times(gpu_work.as_flattened(), run, summary));
-        times.by_function.retain(|name, _| is_tunable(&run.names[name.index()]));
+        times.share_out(
+            on_streams_ns,
+            &own_times(gpu_work.as_flattened(), run, summary),
+        );
+        times
+            .by_function
+            .retain(|name, _| is_tunable(&run.names[name.index()]));
         times
     }
 
@@ -83,12 +88,16 @@ fn sampled_work(thread: ThreadId, run: &Run, summary: &Summary) -> Vec<(NameId, 
     }
     let functions = summary.profile.threads[thread.index()].functions.iter();
     let working = functions.filter(|(function, _)| !summary.profile.is_waiting(*function));
-    working.map(|(function, samples)| (*function, samples.weight)).collect()
+    working
+        .map(|(function, samples)| (*function, samples.weight))
+        .collect()
 }
 
 fn own_times(categories: &[Category], run: &Run, summary: &Summary) -> Vec<(NameId, u64)> {
     let names = summary.longest_names(run, categories).into_iter();
-    names.map(|name| (name, summary.totals(name).self_ns)).collect()
+    names
+        .map(|name| (name, summary.totals(name).self_ns))
+        .collect()
 }
 
 /// Whether `name` is code of the program's. Copies, communication and waits have other findings.

@@ -40,29 +40,45 @@ pub struct Finding {
 /// The findings in `summary`, the costliest first. `path` is the summary's critical path.
 pub fn find(run: &Run, summary: &Summary, path: &CriticalPath) -> Vec<Finding> {
     let path_times = PathTimes::of(run, summary, path);
-    let elapsed_ns = summary.elapsed_ns(run).saturating_sub(path_times.probes_ns).max(1) as f64;
+    let elapsed_ns = summary
+        .elapsed_ns(run)
+        .saturating_sub(path_times.probes_ns)
+        .max(1) as f64;
     let losses = ThreadLosses::of(run, summary);
 
     let mut found = vec![
         FindingKind::LockContention(LockContention::new(&losses.locks, run, summary)),
         FindingKind::ThreadImbalance(ThreadImbalance::new(&losses.imbalance, run, summary)),
-        FindingKind::Oversubscription(Oversubscription::new(&losses.oversubscription, run, summary)),
+        FindingKind::Oversubscription(Oversubscription::new(
+            &losses.oversubscription,
+            run,
+            summary,
+        )),
     ];
     found.extend(gpu_findings(run, summary));
     found.retain(|kind| kind.cost_ns() >= threshold_ns(elapsed_ns, MIN_SHARE));
 
     // A straggler is judged against the time of the ranks that wait for it.
-    let straggler = RankStraggler::find(run, summary).filter(|straggler| straggler.cost_ns >= threshold_ns(straggler.waiter_elapsed_ns as f64, MIN_SHARE));
+    let straggler = RankStraggler::find(run, summary).filter(|straggler| {
+        straggler.cost_ns >= threshold_ns(straggler.waiter_elapsed_ns as f64, MIN_SHARE)
+    });
     found.extend(straggler.map(FindingKind::RankStraggler));
 
     // No function runs while its thread waits for a CPU.
     let running_ns = elapsed_ns - losses.oversubscription.cost_ns as f64;
-    let mut hot = HotFunction::find(&path_times, threshold_ns(running_ns, MIN_HOT_SHARE), summary);
+    let mut hot = HotFunction::find(
+        &path_times,
+        threshold_ns(running_ns, MIN_HOT_SHARE),
+        summary,
+    );
     hot.retain(|hot| !found.iter().any(|kind| explains(kind, hot, run, summary)));
     found.extend(hot.into_iter().map(FindingKind::HotFunction));
 
     found.sort_by_key(|kind| Reverse(kind.cost_ns()));
-    let with_share = |kind: FindingKind| Finding { share: kind.cost_ns() as f64 / elapsed_ns, kind };
+    let with_share = |kind: FindingKind| Finding {
+        share: kind.cost_ns() as f64 / elapsed_ns,
+        kind,
+    };
     found.into_iter().map(with_share).collect()
 }
 
@@ -95,13 +111,16 @@ fn explains(other: &FindingKind, hot: &HotFunction, run: &Run, summary: &Summary
     match other {
         FindingKind::LockContention(LockContention { group, .. })
         | FindingKind::ThreadImbalance(ThreadImbalance { group, .. })
-        | FindingKind::Oversubscription(Oversubscription { group, .. }) => group.threads > 1 && group.function == function,
+        | FindingKind::Oversubscription(Oversubscription { group, .. }) => {
+            group.threads > 1 && group.function == function
+        }
         FindingKind::RankStraggler(straggler) => straggler.function == function,
         // What is left are the findings of GPUs. One that costs half of a kernel's time explains it.
         _ if is_kernel => 2 * other.cost_ns() >= hot.cost_ns,
         FindingKind::GpuIdle(idle) => {
             let host_work = &summary.gpu_usage.host_work;
-            idle.host_stack.is_some_and(|node| host_work.node(node).name == function)
+            idle.host_stack
+                .is_some_and(|node| host_work.node(node).name == function)
         }
         _ => false,
     }

@@ -19,11 +19,19 @@ pub struct SmallKernels {
 impl SmallKernels {
     /// Describes the process that loses the most to small kernels.
     pub(super) fn find(run: &Run, summary: &Summary) -> Option<Self> {
-        let worst = summary.gpu_usage.by_process.values().max_by_key(|usage| usage.small_ns)?;
+        let worst = summary
+            .gpu_usage
+            .by_process
+            .values()
+            .max_by_key(|usage| usage.small_ns)?;
         let most_frequent = NameId::enumerate(&summary.calls.by_name)
             .filter(|(name, _)| Category::KERNELS.contains(&run.names[name.index()].category))
             .filter(|(_, totals)| totals.total_ns < totals.calls * SMALL_KERNEL.0)
             .max_by_key(|(_, totals)| totals.calls);
-        Some(Self { cost_ns: worst.small_ns, count: worst.small_kernels, most_frequent: most_frequent.map(|(name, _)| name) })
+        Some(Self {
+            cost_ns: worst.small_ns,
+            count: worst.small_kernels,
+            most_frequent: most_frequent.map(|(name, _)| name),
+        })
     }
 }

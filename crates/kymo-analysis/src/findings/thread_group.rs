@@ -25,6 +25,11 @@ impl ThreadGroup {
             0 => None,
             _ => summary.profile.main_function(loss.busiest, run),
         };
-        Self { threads: loss.threads, cpus: loss.cpus, busiest: loss.busiest, function: function.map(|(name, _)| name) }
+        Self {
+            threads: loss.threads,
+            cpus: loss.cpus,
+            busiest: loss.busiest,
+            function: function.map(|(name, _)| name),
+        }
     }
 }

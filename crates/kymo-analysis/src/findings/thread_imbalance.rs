@@ -23,7 +23,12 @@ pub struct ThreadImbalance {
 
 impl ThreadImbalance {
     pub(super) fn new(loss: &GroupLoss, run: &Run, summary: &Summary) -> Self {
-        Self { cost_ns: loss.cost_ns, group: ThreadGroup::new(loss, run, summary), busiest_work_ns: loss.busiest_work_ns, mean_work_ns: loss.mean_work_ns }
+        Self {
+            cost_ns: loss.cost_ns,
+            group: ThreadGroup::new(loss, run, summary),
+            busiest_work_ns: loss.busiest_work_ns,
+            mean_work_ns: loss.mean_work_ns,
+        }
     }
 
     /// Whether different threads are the slowest at different times. That is so if even the busiest

@@ -43,7 +43,11 @@ pub struct RooflinePoint {
 
 /// A point for each kernel that has the counters, the longest kernel first.
 pub fn roofline(summary: &Summary) -> Vec<RooflinePoint> {
-    let kernels: BTreeSet<_> = summary.kernel_counters.keys().map(|(kernel, _)| *kernel).collect();
+    let kernels: BTreeSet<_> = summary
+        .kernel_counters
+        .keys()
+        .map(|(kernel, _)| *kernel)
+        .collect();
     let mut points = Vec::new();
     for kernel in kernels {
         let mean = |counter: &str| {
@@ -57,7 +61,11 @@ pub fn roofline(summary: &Summary) -> Vec<RooflinePoint> {
 }
 
 /// Places one kernel, given the `mean` of each of its counters by name.
-fn point(kernel: NameId, total_ns: u64, mean: impl Fn(&str) -> Option<f64>) -> Option<RooflinePoint> {
+fn point(
+    kernel: NameId,
+    total_ns: u64,
+    mean: impl Fn(&str) -> Option<f64>,
+) -> Option<RooflinePoint> {
     let flops = mean("flops")?;
     let rate = mean("gigaflops_per_second")?;
     let flops_per_byte = flops / mean("dram_bytes")?;
@@ -66,7 +74,9 @@ fn point(kernel: NameId, total_ns: u64, mean: impl Fn(&str) -> Option<f64>) -> O
     let tensor_peak = mean("peak_tensor_gigaflops_per_second");
 
     let is_mostly_tensor = mean("tensor_flops").is_some_and(|tensor| 2.0 * tensor > flops);
-    let compute_roof = tensor_peak.filter(|_| is_mostly_tensor).unwrap_or(plain_peak);
+    let compute_roof = tensor_peak
+        .filter(|_| is_mostly_tensor)
+        .unwrap_or(plain_peak);
     let memory_roof = flops_per_byte * bandwidth;
     Some(RooflinePoint {
         kernel,
@@ -74,7 +84,11 @@ fn point(kernel: NameId, total_ns: u64, mean: impl Fn(&str) -> Option<f64>) -> O
         flops_per_byte,
         gigaflops_per_second: rate,
         percent_of_roof: 100.0 * rate / compute_roof.min(memory_roof),
-        bound: if memory_roof < compute_roof { Bound::Memory } else { Bound::Compute },
+        bound: if memory_roof < compute_roof {
+            Bound::Memory
+        } else {
+            Bound::Compute
+        },
         peak_gigabytes_per_second: bandwidth,
         peak_gigaflops_per_second: plain_peak,
         peak_tensor_gigaflops_per_second: tensor_peak,

@@ -66,13 +66,18 @@ impl Matches {
         for side in sides {
             matches.total = matches.total.max(side.traffic.calls);
         }
-        matches.is_conflicting = sides.windows(2).any(|pair| pair[0].sequences == pair[1].sequences && pair[0].checksum != pair[1].checksum);
+        matches.is_conflicting = sides.windows(2).any(|pair| {
+            pair[0].sequences == pair[1].sequences && pair[0].checksum != pair[1].checksum
+        });
         matches
     }
 
     /// Counts the calls of a rank whose partners were not recorded.
     fn unanswered(calls: &SeriesCalls) -> Self {
-        Self { matched: 0, ..Self::of(&[calls]) }
+        Self {
+            matched: 0,
+            ..Self::of(&[calls])
+        }
     }
 
     fn add(&mut self, more: Self) {
@@ -123,7 +128,11 @@ impl Side<'_> {
 impl MatchedCommunicator {
     /// The time in kernels of the member that has the most.
     pub fn longest_kernel_ns(&self) -> u64 {
-        self.members.iter().map(|member| member.kernel_ns).max().unwrap_or(0)
+        self.members
+            .iter()
+            .map(|member| member.kernel_ns)
+            .max()
+            .unwrap_or(0)
     }
 
     /// Whether its ranks disagree on an operation, a size or a root.
@@ -137,7 +146,11 @@ impl MatchedCommunicator {
         let mut members = Vec::new();
         let mut operations = BTreeMap::<_, Traffic>::new();
         for side in sides {
-            let calls = side.calls.series.get(&Series::Collectives).unwrap_or(&no_calls);
+            let calls = side
+                .calls
+                .series
+                .get(&Series::Collectives)
+                .unwrap_or(&no_calls);
             collectives.push(calls);
             members.push(Member {
                 process: side.process,
@@ -156,27 +169,49 @@ impl MatchedCommunicator {
             [alone] if size != Some(1) => Matches::unanswered(alone),
             _ => Matches::of(&collectives),
         };
-        let mut communicator = Self { id, size, members, collectives, messages: Matches::default(), operations, sends: Vec::new() };
+        let mut communicator = Self {
+            id,
+            size,
+            members,
+            collectives,
+            messages: Matches::default(),
+            operations,
+            sends: Vec::new(),
+        };
         communicator.match_messages(sides);
         communicator
     }
 
     fn match_messages(&mut self, sides: &[Side]) {
         let no_calls = SeriesCalls::default();
-        let by_rank: BTreeMap<_, _> = sides.iter().filter_map(|side| Some((side.communicator.rank?, side))).collect();
+        let by_rank: BTreeMap<_, _> = sides
+            .iter()
+            .filter_map(|side| Some((side.communicator.rank?, side)))
+            .collect();
         for side in sides {
             // A side that does not know its own rank cannot be paired with any.
-            let side_of = |rank| by_rank.get(&rank).filter(|_| side.communicator.rank.is_some());
+            let side_of = |rank| {
+                by_rank
+                    .get(&rank)
+                    .filter(|_| side.communicator.rank.is_some())
+            };
             for (series, calls) in &side.calls.series {
                 match *series {
                     Series::SendsTo(peer) => {
                         let receiver = side_of(peer);
-                        let receives = receiver.and_then(|receiver| receiver.calls_with(side, Series::ReceivesFrom));
-                        self.messages.add(Matches::of(&[calls, receives.unwrap_or(&no_calls)]));
-                        self.sends.extend(receiver.map(|receiver| Sends { sender: side.process, receiver: receiver.process, traffic: calls.traffic }));
+                        let receives = receiver
+                            .and_then(|receiver| receiver.calls_with(side, Series::ReceivesFrom));
+                        self.messages
+                            .add(Matches::of(&[calls, receives.unwrap_or(&no_calls)]));
+                        self.sends.extend(receiver.map(|receiver| Sends {
+                            sender: side.process,
+                            receiver: receiver.process,
+                            traffic: calls.traffic,
+                        }));
                     }
                     Series::ReceivesFrom(peer) => {
-                        let sends = side_of(peer).and_then(|sender| sender.calls_with(side, Series::SendsTo));
+                        let sends = side_of(peer)
+                            .and_then(|sender| sender.calls_with(side, Series::SendsTo));
                         // Receives are counted with their sends, where there are any.
                         if sends.is_none() {
                             self.messages.add(Matches::unanswered(calls));
@@ -208,8 +243,14 @@ pub fn communicators(run: &Run, summary: &Summary) -> Vec<MatchedCommunicator> {
     for (process, owner) in ProcessId::enumerate(&run.processes) {
         for (&handle, &communicator) in &owner.communicators {
             let calls = summary.collectives.by_handle.get(&(process, handle));
-            let sides = by_job_and_id.entry((owner.job, communicator.id)).or_default();
-            sides.push(Side { process, communicator, calls: calls.unwrap_or(&unused) });
+            let sides = by_job_and_id
+                .entry((owner.job, communicator.id))
+                .or_default();
+            sides.push(Side {
+                process,
+                communicator,
+                calls: calls.unwrap_or(&unused),
+            });
         }
     }
     let has_all_ranks = run.has_all_ranks();
@@ -276,7 +317,10 @@ mod tests {
             compare([calls([2, 3, 7, 8], 8), calls([3, 4, 8], 8)]),
             (5, 2, false)
         );
-        assert_eq!(compare([calls(1..=3, 8), SeriesCalls::default()]), (3, 0, false));
+        assert_eq!(
+            compare([calls(1..=3, 8), SeriesCalls::default()]),
+            (3, 0, false)
+        );
         assert_eq!(compare([calls([0, 0], 8), calls([0, 0], 8)]), (2, 0, false));
     }
 

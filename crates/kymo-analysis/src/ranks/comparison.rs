@@ -49,9 +49,13 @@ pub struct RankComparison {
 
 fn is_communication(name: &Name) -> bool {
     match name.category {
-        Category::Mpi => !LOCAL_MPI_CALLS.iter().any(|prefix| name.text.starts_with(prefix)),
+        Category::Mpi => !LOCAL_MPI_CALLS
+            .iter()
+            .any(|prefix| name.text.starts_with(prefix)),
         Category::Shmem => !name.text.starts_with("shmem_init"),
-        Category::CudaKernelDispatch | Category::RocmKernelDispatch => is_collective_kernel(&name.text),
+        Category::CudaKernelDispatch | Category::RocmKernelDispatch => {
+            is_collective_kernel(&name.text)
+        }
         _ => false,
     }
 }
@@ -65,11 +69,16 @@ impl RankComparison {
             let Some(rank) = process.rank else { continue };
             let from = process.start.max(extent.from);
             let to = process.end.unwrap_or(extent.to).min(extent.to);
-            ranks.entry(rank).or_insert(RankTimes { elapsed_ns: run.seen_between(None, from, to.max(from)).0, communication_ns: 0 });
+            ranks.entry(rank).or_insert(RankTimes {
+                elapsed_ns: run.seen_between(None, from, to.max(from)).0,
+                communication_ns: 0,
+            });
         }
         let mut by_name = FxHashMap::<_, BTreeMap<_, _>>::default();
         for (&(process, name), time_ns) in &summary.rank_times {
-            let Some(rank) = run.processes[process.index()].rank else { continue };
+            let Some(rank) = run.processes[process.index()].rank else {
+                continue;
+            };
             *by_name.entry(name).or_default().entry(rank).or_default() += time_ns;
             if is_communication(&run.names[name.index()]) {
                 ranks.entry(rank).or_default().communication_ns += time_ns;
@@ -86,7 +95,14 @@ impl RankComparison {
             let (min_ns, min_rank) = by_rank.clone().min().unwrap_or_default();
             let (max_ns, max_rank) = by_rank.max().unwrap_or_default();
             let mean_ns = times.values().sum::<u64>() / self.ranks.len() as u64;
-            spreads.push(RankSpread { name, min_ns, mean_ns, max_ns, min_rank, max_rank });
+            spreads.push(RankSpread {
+                name,
+                min_ns,
+                mean_ns,
+                max_ns,
+                min_rank,
+                max_rank,
+            });
         }
         spreads.sort_unstable_by_key(|spread| (Reverse(spread.max_ns), spread.name));
         spreads
@@ -94,8 +110,12 @@ impl RankComparison {
 
     /// The communicating call or kernel in which `rank` spends the most time beyond that of `other`.
     pub(crate) fn call_with_most_excess(&self, rank: u32, other: u32, run: &Run) -> Option<NameId> {
-        let calls = self.by_name.iter().filter(|(name, _)| is_communication(&run.names[name.index()]));
-        let (call, _) = calls.max_by_key(|(_, times)| time_of(rank, times).saturating_sub(time_of(other, times)))?;
+        let calls = self
+            .by_name
+            .iter()
+            .filter(|(name, _)| is_communication(&run.names[name.index()]));
+        let (call, _) = calls
+            .max_by_key(|(_, times)| time_of(rank, times).saturating_sub(time_of(other, times)))?;
         Some(*call)
     }
 }

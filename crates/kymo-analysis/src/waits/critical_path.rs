@@ -42,7 +42,11 @@ impl CriticalPath {
         walk_backwards(&WaitGraph::new(run, summary), |segment| {
             let actor = segment.actor;
             let time_ns = seen.overlap(segment.start, segment.end).0;
-            let leg = legs.entry(actor).or_insert(Leg { actor, total_ns: 0, waiting_ns: 0 });
+            let leg = legs.entry(actor).or_insert(Leg {
+                actor,
+                total_ns: 0,
+                waiting_ns: 0,
+            });
             leg.total_ns += time_ns;
             if segment.kind == SegmentKind::Wait {
                 leg.waiting_ns += time_ns;

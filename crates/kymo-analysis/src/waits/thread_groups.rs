@@ -70,7 +70,11 @@ impl ThreadLosses {
         let extent = summary.extent(run);
         let seen = seen_stretches(run);
         let mut worst = Self::default();
-        for (process, members) in run.processes.iter().zip(members_by_process(run, summary, extent)) {
+        for (process, members) in run
+            .processes
+            .iter()
+            .zip(members_by_process(run, summary, extent))
+        {
             let mut losses = process_losses(members, process.cpus, &seen);
             let crowding = &mut losses.oversubscription;
             let recorder_ns = recorder_share_ns(run, process, crowding.threads, extent, &seen);
@@ -130,7 +134,13 @@ fn members_by_process(run: &Run, summary: &Summary, extent: Window) -> Vec<Vec<M
 
 impl Member {
     /// `process_runnable_ns` is the time in which threads of its process could run, added up.
-    fn new(id: ThreadId, process_runnable_ns: f64, extent: Window, run: &Run, summary: &Summary) -> Self {
+    fn new(
+        id: ThreadId,
+        process_runnable_ns: f64,
+        extent: Window,
+        run: &Run,
+        summary: &Summary,
+    ) -> Self {
         let thread = &run.threads[id.index()];
         let totals = &summary.profile.threads[id.index()];
         let running = totals.running_ns as f64;
@@ -138,8 +148,10 @@ impl Member {
 
         // Samples do not see the kernel, so they only say how the running time is shared.
         let ns_per_weight = running / totals.samples.weight.max(1) as f64;
-        let spinning = |class: WaitClass| totals.spin_weight_by_class[class as usize] as f64 * ns_per_weight;
-        let waiting = |class: WaitClass| totals.blocked_ns_by_class[class as usize] as f64 + spinning(class);
+        let spinning =
+            |class: WaitClass| totals.spin_weight_by_class[class as usize] as f64 * ns_per_weight;
+        let waiting =
+            |class: WaitClass| totals.blocked_ns_by_class[class as usize] as f64 + spinning(class);
         let all_spinning = totals.spin_weight_by_class.iter().sum::<u64>() as f64 * ns_per_weight;
 
         // Taking a free lock takes time too. While no other thread could run, that is all it can be.
@@ -153,7 +165,10 @@ impl Member {
         Self {
             id,
             is_main: run.is_main(thread),
-            life: Window { from: thread.start.max(extent.from), to: thread.end.unwrap_or(Nanos::MAX).min(extent.to) },
+            life: Window {
+                from: thread.start.max(extent.from),
+                to: thread.end.unwrap_or(Nanos::MAX).min(extent.to),
+            },
             work,
             locked,
             at_barrier,
@@ -167,7 +182,8 @@ impl Member {
     }
 
     fn is_active(&self, seen: &Stretches) -> bool {
-        self.work + self.locked + self.at_barrier + self.preempted > seen_ns(self.life, seen) / ACTIVE_ONE_IN
+        self.work + self.locked + self.at_barrier + self.preempted
+            > seen_ns(self.life, seen) / ACTIVE_ONE_IN
     }
 
     /// A pool that is given next to nothing waits at a barrier too, as OpenMP's does under PyTorch.
@@ -181,7 +197,8 @@ impl Member {
     /// so it works for the rest of that time, and any further work is done alone.
     fn part_in_group(self, group_ns: f64, all_groups_ns: f64) -> Self {
         let share = group_ns / all_groups_ns.max(1.0);
-        let not_waiting = all_groups_ns - self.idle - self.locked - self.at_barrier - self.preempted;
+        let not_waiting =
+            all_groups_ns - self.idle - self.locked - self.at_barrier - self.preempted;
         Self {
             work: not_waiting.clamp(0.0, self.work.max(0.0)) * share,
             locked: self.locked * share,
@@ -213,7 +230,10 @@ fn group_by_lifetime(mut members: Vec<Member>) -> Vec<Group> {
                 group.life.to = group.life.to.max(member.life.to);
                 group.members.push(member);
             }
-            _ => groups.push(Group { life: member.life, members: vec![member] }),
+            _ => groups.push(Group {
+                life: member.life,
+                members: vec![member],
+            }),
         }
     }
     groups
@@ -226,20 +246,27 @@ fn process_losses(mut members: Vec<Member>, cpus: Option<u32>, seen: &Stretches)
     let main = main_index.map(|index| members.remove(index));
     members.retain(|member| member.is_active(seen));
     // Threads without work count only where others do work and meet them at barriers.
-    if !members.iter().any(|member| member.has_work() && member.at_barrier > 0.0) {
+    if !members
+        .iter()
+        .any(|member| member.has_work() && member.at_barrier > 0.0)
+    {
         members.retain(Member::has_work);
     }
     let mut groups = group_by_lifetime(members);
     groups.retain(|group| group.members.iter().any(Member::has_work));
 
     let mut losses = ThreadLosses::default();
-    if let Some(main) = main && groups.is_empty() {
+    if let Some(main) = main
+        && groups.is_empty()
+    {
         losses.oversubscription = group_losses(&[main], cpus).oversubscription;
     }
     let all_groups_ns: f64 = groups.iter().map(|group| seen_ns(group.life, seen)).sum();
     for mut group in groups {
         let group_ns = seen_ns(group.life, seen);
-        if let Some(part) = main.map(|main| main.part_in_group(group_ns, all_groups_ns)) && part.work + part.locked > group_ns / MAIN_ONE_IN {
+        if let Some(part) = main.map(|main| main.part_in_group(group_ns, all_groups_ns))
+            && part.work + part.locked > group_ns / MAIN_ONE_IN
+        {
             group.members.push(part);
         }
         losses.combine(group_losses(&group.members, cpus), GroupLoss::add);
@@ -251,9 +278,20 @@ fn process_losses(mut members: Vec<Member>, cpus: Option<u32>, seen: &Stretches)
 ///
 /// That happens only if they fill all CPUs. One recorder's CPU time is then taken evenly from those,
 /// and evenly over the life of the process, of which only a part may have been read.
-fn recorder_share_ns(run: &Run, process: &Process, threads: usize, extent: Window, seen: &Stretches) -> u64 {
-    let Some(cpus) = process.cpus.filter(|cpus| threads >= *cpus as usize) else { return 0 };
-    let lifetime = process.end.unwrap_or(extent.to).saturating_sub(process.start);
+fn recorder_share_ns(
+    run: &Run,
+    process: &Process,
+    threads: usize,
+    extent: Window,
+    seen: &Stretches,
+) -> u64 {
+    let Some(cpus) = process.cpus.filter(|cpus| threads >= *cpus as usize) else {
+        return 0;
+    };
+    let lifetime = process
+        .end
+        .unwrap_or(extent.to)
+        .saturating_sub(process.start);
     let share_read = (seen_ns(extent, seen) / lifetime.as_f64().max(1.0)).min(1.0);
     let one_recorder_ns = run.totals.recorder_cpu_ns.as_f64() / run.parts.len().max(1) as f64;
     (one_recorder_ns * share_read / f64::from(cpus)) as u64
@@ -275,18 +313,26 @@ fn group_losses(group: &[Member], cpus: Option<u32>) -> ThreadLosses {
     let cpu_bound = total_work(group) / cpus.map_or(f64::INFINITY, f64::from);
 
     // Locks: the slowest member with its waits for them, against the slowest without.
-    let with_locks = longest(group, |member| member.work + member.preempted + member.locked);
+    let with_locks = longest(group, |member| {
+        member.work + member.preempted + member.locked
+    });
     let without_locks = longest(group, |member| member.work + member.preempted).max(cpu_bound);
 
     // Imbalance: the slowest member, against the mean that each would have with even shares.
     // A thread that mostly waits for something else has another job, and could take no share.
-    let shares_the_job = |member: &Member| member.function == busiest.function || member.idle < member.work + member.at_barrier;
+    let shares_the_job = |member: &Member| {
+        member.function == busiest.function || member.idle < member.work + member.at_barrier
+    };
     let peers: Vec<_> = group.iter().copied().filter(shares_the_job).collect();
     let mean_work = total_work(&peers) / peers.len() as f64;
     // A wait at a barrier shows another's excess in that round, unless the other was pre-empted.
     let preempted = longest(group, |member| member.preempted);
-    let uneven = longest(&peers, |member| member.work + (member.at_barrier - preempted).max(0.0));
-    let elapsed = longest(&peers, |member| member.work + member.at_barrier + member.preempted);
+    let uneven = longest(&peers, |member| {
+        member.work + (member.at_barrier - preempted).max(0.0)
+    });
+    let elapsed = longest(&peers, |member| {
+        member.work + member.at_barrier + member.preempted
+    });
     let imbalance = (uneven - mean_work).min(elapsed - mean_work.max(cpu_bound));
 
     // The casts turn a loss below zero into none.
@@ -311,18 +357,36 @@ mod tests {
     use super::*;
 
     fn worker(work: f64) -> Member {
-        Member { id: ThreadId(0), is_main: false, life: Window::ALL, work, locked: 0.0, at_barrier: 0.0, preempted: 0.0, held_up: 0.0, idle: 0.0, joining: 0.0, function: None }
+        Member {
+            id: ThreadId(0),
+            is_main: false,
+            life: Window::ALL,
+            work,
+            locked: 0.0,
+            at_barrier: 0.0,
+            preempted: 0.0,
+            held_up: 0.0,
+            idle: 0.0,
+            joining: 0.0,
+            function: None,
+        }
     }
 
     #[test]
     fn even_shares_would_end_at_the_mean() {
         let loss = group_losses(&[worker(900.0), worker(300.0), worker(300.0)], Some(8)).imbalance;
-        assert_eq!((loss.cost_ns, loss.busiest_work_ns, loss.mean_work_ns), (400, 900, 500));
+        assert_eq!(
+            (loss.cost_ns, loss.busiest_work_ns, loss.mean_work_ns),
+            (400, 900, 500)
+        );
     }
 
     #[test]
     fn a_lock_costs_only_as_much_as_the_cpus_could_make_up() {
-        let group = [Member { locked: 300.0, ..worker(100.0) }; 4];
+        let group = [Member {
+            locked: 300.0,
+            ..worker(100.0)
+        }; 4];
         assert_eq!(group_losses(&group, Some(4)).locks.cost_ns, 300);
         assert_eq!(group_losses(&group, Some(2)).locks.cost_ns, 200);
         assert_eq!(group_losses(&group, Some(1)).locks.cost_ns, 0);
@@ -330,14 +394,32 @@ mod tests {
 
     #[test]
     fn a_thread_with_another_job_takes_no_share_of_the_work() {
-        let logger = Member { idle: 950.0, function: Some(NameId(1)), ..worker(50.0) };
-        assert_eq!(group_losses(&[worker(1000.0), logger], Some(8)).imbalance.cost_ns, 0);
+        let logger = Member {
+            idle: 950.0,
+            function: Some(NameId(1)),
+            ..worker(50.0)
+        };
+        assert_eq!(
+            group_losses(&[worker(1000.0), logger], Some(8))
+                .imbalance
+                .cost_ns,
+            0
+        );
     }
 
     #[test]
     fn threads_whose_lives_overlap_form_one_group() {
-        let living = |(from, to)| Member { life: Window { from: Nanos(from), to: Nanos(to) }, ..worker(1.0) };
+        let living = |(from, to)| Member {
+            life: Window {
+                from: Nanos(from),
+                to: Nanos(to),
+            },
+            ..worker(1.0)
+        };
         let groups = group_by_lifetime([(40, 50), (0, 20), (25, 40), (10, 30)].map(living).into());
-        assert_eq!(Vec::from_iter(groups.iter().map(|group| group.members.len())), [3, 1]);
+        assert_eq!(
+            Vec::from_iter(groups.iter().map(|group| group.members.len())),
+            [3, 1]
+        );
     }
 }

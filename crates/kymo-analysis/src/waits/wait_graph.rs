@@ -80,7 +80,9 @@ impl<'a> WaitGraph<'a> {
             }
         }
         for process in &mut self.processes {
-            process.work.sort_unstable_by_key(|work| (work.end, work.start, work.stream));
+            process
+                .work
+                .sort_unstable_by_key(|work| (work.end, work.start, work.stream));
         }
         // An outer wait comes before those inside it, which are then dropped.
         waits.sort_unstable_by_key(|wait| (wait.start, Reverse(wait.end), wait.thread, wait.class));
@@ -89,26 +91,44 @@ impl<'a> WaitGraph<'a> {
         }
         for thread in &mut self.threads {
             // A thread that others wait for is at fault for its sleeps too.
-            let excuses = thread.waits.iter().filter(|wait| wait.class != WaitClass::Outside || !thread.is_cooperating);
-            thread.excused = Stretches::new(excuses.map(|wait| Window { from: wait.start, to: wait.end }).collect());
+            let excuses = thread
+                .waits
+                .iter()
+                .filter(|wait| wait.class != WaitClass::Outside || !thread.is_cooperating);
+            thread.excused = Stretches::new(
+                excuses
+                    .map(|wait| Window {
+                        from: wait.start,
+                        to: wait.end,
+                    })
+                    .collect(),
+            );
         }
     }
 
     fn add_wait(&mut self, wait: Wait) {
         let process = self.run.process_of(wait.thread);
         if let (WaitClass::Peer, Some(rank)) = (wait.class, process.rank) {
-            self.communicating.entry((process.job, rank)).or_insert(wait.thread);
+            self.communicating
+                .entry((process.job, rank))
+                .or_insert(wait.thread);
         }
         let thread = &mut self.threads[wait.thread.index()];
         thread.is_cooperating |= wait.class.is_cooperative();
-        if thread.waits.last().is_none_or(|last| last.end <= wait.start) {
+        if thread
+            .waits
+            .last()
+            .is_none_or(|last| last.end <= wait.start)
+        {
             thread.waits.push(wait);
         }
     }
 
     fn link_processes(&mut self) {
         let processes = || ProcessId::enumerate(&self.run.processes);
-        let by_pid: FxHashMap<_, _> = processes().map(|(id, process)| ((process.host, process.pid), id)).collect();
+        let by_pid: FxHashMap<_, _> = processes()
+            .map(|(id, process)| ((process.host, process.pid), id))
+            .collect();
         for (id, process) in processes() {
             let parent = by_pid.get(&(process.host, process.parent_pid)).copied();
             // A later process with that pid is another one, and could close a circle.
@@ -118,7 +138,9 @@ impl<'a> WaitGraph<'a> {
 
     fn list_threads(&mut self, summary: &Summary) {
         let run = self.run;
-        let mut by_end: Vec<_> = ThreadId::enumerate(&run.threads).filter(|(_, thread)| thread.name != Thread::OWN).collect();
+        let mut by_end: Vec<_> = ThreadId::enumerate(&run.threads)
+            .filter(|(_, thread)| thread.name != Thread::OWN)
+            .collect();
         by_end.sort_by_key(|(id, _)| self.lifetime(*id).to);
         for (id, thread) in by_end {
             let process = &mut self.processes[thread.process.index()];
@@ -126,7 +148,9 @@ impl<'a> WaitGraph<'a> {
             if run.is_main(thread) || process.main.is_none() {
                 process.main = Some(id);
             }
-            if let Some(parent) = process.parent && run.is_main(thread) {
+            if let Some(parent) = process.parent
+                && run.is_main(thread)
+            {
                 self.processes[parent.index()].children.push(id);
             }
         }
@@ -149,7 +173,10 @@ impl WaitGraph<'_> {
     pub fn lifetime(&self, id: ThreadId) -> Window {
         let thread = &self.run.threads[id.index()];
         let end = thread.end.or(self.run.process_of(id).end);
-        Window { from: thread.start.max(self.extent.from), to: end.unwrap_or(Nanos::MAX).min(self.extent.to) }
+        Window {
+            from: thread.start.max(self.extent.from),
+            to: end.unwrap_or(Nanos::MAX).min(self.extent.to),
+        }
     }
 
     /// The main thread on which the critical path ends. Ranks come before other processes, as a
@@ -195,10 +222,13 @@ impl WaitGraph<'_> {
             WaitClass::Join => {
                 // On a busy machine, the joiner may get a CPU long after the other's end.
                 let slack = WAKE_SLACK + wait.duration();
-                self.ended_with(wait, &process.threads, slack).or_else(|| self.waking_thread(wait))
+                self.ended_with(wait, &process.threads, slack)
+                    .or_else(|| self.waking_thread(wait))
             }
             WaitClass::Lock | WaitClass::Barrier | WaitClass::Signal => self.waking_thread(wait),
-            WaitClass::Gpu | WaitClass::Outside => self.ended_with(wait, &process.children, WAKE_SLACK),
+            WaitClass::Gpu | WaitClass::Outside => {
+                self.ended_with(wait, &process.children, WAKE_SLACK)
+            }
         }
     }
 
@@ -211,17 +241,21 @@ impl WaitGraph<'_> {
         }
         let ranks = self.communicating.range((job, 0)..=(job, u32::MAX));
         let threads = ranks.map(|(_, thread)| *thread);
-        threads.filter(|thread| self.could_end(*thread, wait)).max_by_key(|thread| self.work_during(*thread, wait))
+        threads
+            .filter(|thread| self.could_end(*thread, wait))
+            .max_by_key(|thread| self.work_during(*thread, wait))
     }
 
     /// The thread of the same process that worked the most during `wait`. One that never waits for
     /// others has a job of its own, and is the last choice.
     fn waking_thread(&self, wait: Wait) -> Option<ThreadId> {
         let threads = self.process_of(wait.thread).busiest_threads.iter().copied();
-        threads.filter(|thread| self.could_end(*thread, wait)).max_by_key(|&thread| {
-            let is_cooperating = self.threads[thread.index()].is_cooperating;
-            (is_cooperating, self.work_during(thread, wait))
-        })
+        threads
+            .filter(|thread| self.could_end(*thread, wait))
+            .max_by_key(|&thread| {
+                let is_cooperating = self.threads[thread.index()].is_cooperating;
+                (is_cooperating, self.work_during(thread, wait))
+            })
     }
 
     /// Whether `thread` is another one, and has worked for over a quarter of `wait`.
@@ -240,9 +274,16 @@ impl WaitGraph<'_> {
     /// `wait` and within `slack` of it.
     fn ended_with(&self, wait: Wait, threads: &[ThreadId], slack: Nanos) -> Option<ThreadId> {
         let first_after = threads.partition_point(|id| self.lifetime(*id).to < wait.end);
-        let neighbours = &threads[first_after.saturating_sub(1)..threads.len().min(first_after + 1)];
+        let neighbours =
+            &threads[first_after.saturating_sub(1)..threads.len().min(first_after + 1)];
         let distance = |id: &ThreadId| self.lifetime(*id).to.abs_diff(wait.end);
-        let is_plausible = |id: &ThreadId| *id != wait.thread && distance(id) < slack && self.lifetime(*id).from < wait.end;
-        neighbours.iter().copied().filter(is_plausible).min_by_key(distance)
+        let is_plausible = |id: &ThreadId| {
+            *id != wait.thread && distance(id) < slack && self.lifetime(*id).from < wait.end
+        };
+        neighbours
+            .iter()
+            .copied()
+            .filter(is_plausible)
+            .min_by_key(distance)
     }
 }

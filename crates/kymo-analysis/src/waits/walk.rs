@@ -40,9 +40,19 @@ pub struct Segment {
 
 /// Calls `visit` with each segment of the critical path, the last first.
 pub fn walk_backwards(graph: &WaitGraph, visit: impl FnMut(Segment)) {
-    let Some(thread) = graph.last_thread() else { return };
+    let Some(thread) = graph.last_thread() else {
+        return;
+    };
     let time = graph.lifetime(thread).to;
-    let mut walk = Walk { graph, visit, thread, time, last_wait_end: time, handovers_at_once: 0, left_wait: None };
+    let mut walk = Walk {
+        graph,
+        visit,
+        thread,
+        time,
+        last_wait_end: time,
+        handovers_at_once: 0,
+        left_wait: None,
+    };
     loop {
         if let Some(wait) = graph.last_wait(walk.thread, walk.time) {
             walk.pass_wait(wait);
@@ -74,7 +84,12 @@ struct Walk<'a, V> {
 impl<V: FnMut(Segment)> Walk<'_, V> {
     /// Puts the time since `start` on the path, for the current thread.
     fn go_back_to(&mut self, start: Nanos, kind: SegmentKind) {
-        (self.visit)(Segment { actor: Actor::Thread(self.thread), start, end: self.time, kind });
+        (self.visit)(Segment {
+            actor: Actor::Thread(self.thread),
+            start,
+            end: self.time,
+            kind,
+        });
         self.time = self.time.min(start);
     }
 
@@ -90,7 +105,9 @@ impl<V: FnMut(Segment)> Walk<'_, V> {
         }
 
         if self.handovers_at_once < MAX_HANDOVERS_AT_ONCE {
-            if wait.class == WaitClass::Gpu && let Some(work) = self.graph.last_work(self.thread, wait.start, wait.end) {
+            if wait.class == WaitClass::Gpu
+                && let Some(work) = self.graph.last_work(self.thread, wait.start, wait.end)
+            {
                 return self.follow_queue(work);
             }
             if let Some(waker) = self.graph.waker(wait) {
@@ -111,16 +128,28 @@ impl<V: FnMut(Segment)> Walk<'_, V> {
     fn follow_queue(&mut self, last: StreamWork) {
         let mut next = Some(last);
         while let Some(work) = next {
-            (self.visit)(Segment { actor: Actor::Stream(work.stream), start: work.start, end: self.time, kind: SegmentKind::Work });
+            (self.visit)(Segment {
+                actor: Actor::Stream(work.stream),
+                start: work.start,
+                end: self.time,
+                kind: SegmentKind::Work,
+            });
             self.thread = work.launcher.unwrap_or(self.thread);
             self.time = work.start;
-            next = self.graph.last_work(self.thread, self.time.saturating_sub(QUEUE_DELAY), self.time);
+            next = self.graph.last_work(
+                self.thread,
+                self.time.saturating_sub(QUEUE_DELAY),
+                self.time,
+            );
         }
     }
 
     fn hand_over(&mut self, wait: Wait, waker: ThreadId) {
         // A waker that has gone on to a wait of its own did its part before that.
-        if let Some(own_wait) = self.graph.last_wait(waker, self.time) && own_wait.end > self.time && own_wait.start > wait.start {
+        if let Some(own_wait) = self.graph.last_wait(waker, self.time)
+            && own_wait.end > self.time
+            && own_wait.start > wait.start
+        {
             self.go_back_to(own_wait.start, SegmentKind::Wait);
         }
         self.left_wait = Some(wait);

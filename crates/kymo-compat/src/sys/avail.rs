@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
-use kymo_devices::counting::{CounterCatalog};
-use kymo_gpu::{Definitions as CounterDefinitions};
-use kymo_linux::perf::{Event};
+use kymo_devices::counting::CounterCatalog;
+use kymo_gpu::Definitions as CounterDefinitions;
+use kymo_linux::perf::Event;
 use regex::{Regex, RegexBuilder};
 
 use super::settings::{DEFINITIONS, Definition, PREFIX, Settings};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kymo_record::{Listing};
 use kymo_patch::{Selection, TraceStatus, Verdict};
+use kymo_record::Listing;
 use kymo_store::file_name;
 use serde_json::{Value, json};
 

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use kymo_record::{Origin};
-use kymo_patch::{Selection};
+use kymo_patch::Selection;
+use kymo_record::Origin;
 
 use super::recording::Recording;
 use super::settings::{self, PREFIX, Settings, Source};

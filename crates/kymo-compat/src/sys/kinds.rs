@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kymo_linux::perf::{Event};
-use kymo_patch::{Pattern};
+use kymo_linux::perf::Event;
+use kymo_patch::Pattern;
 
 use super::{shown, windows};
 use crate::words::{self, boolean, items, one_of};

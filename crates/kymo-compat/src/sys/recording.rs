@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use kymo_config::{Options, Output};
-use kymo_record::{Outcome};
+use kymo_record::Outcome;
 use kymo_store::Finish;
 
 use super::folder::Folder;

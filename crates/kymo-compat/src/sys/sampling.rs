@@ -77,7 +77,9 @@ pub fn flags(settings: &Settings) -> Result<Vec<String>> {
             format!("--sample-period={}", rate.ceil()),
         ]
     } else {
-        let possible = rate.round().clamp(1.0, kymo_linux::perf::max_frequency().into());
+        let possible = rate
+            .round()
+            .clamp(1.0, kymo_linux::perf::max_frequency().into());
         if possible != rate {
             settings.notice(
                 &name,

@@ -160,8 +160,8 @@ fn yaml(file: &Text) -> Result<Value> {
     }
     // YAML takes neither for a blank, though editors and web pages put them in.
     let text = file.text.replace('\t', "    ").replace('\u{a0}', " ");
-    let documents =
-        kymo_gpu::load_yaml(&text).map_err(|error| anyhow!("{}:{}: {}", file.path, error.line, error.reason))?;
+    let documents = kymo_gpu::load_yaml(&text)
+        .map_err(|error| anyhow!("{}:{}: {}", file.path, error.line, error.reason))?;
     ensure!(
         documents.len() <= 1,
         "{}:1: it has several documents. Put all jobs into one",

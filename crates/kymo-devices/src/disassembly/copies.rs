@@ -28,10 +28,14 @@ struct Piece {
 impl CodeCopies {
     /// Looks at any message of the process, and keeps what it holds of a code object.
     pub fn take(&mut self, message: MessageId, payload: &[u8]) {
-        if message == CuptiCode::ID && let Some((code, _)) = CuptiCode::decode(payload) {
+        if message == CuptiCode::ID
+            && let Some((code, _)) = CuptiCode::decode(payload)
+        {
             // The pieces that follow are a new copy.
             self.pieces.remove(&code.id);
-        } else if message == CodeBytes::ID && let Some((code, piece)) = CodeBytes::decode(payload) {
+        } else if message == CodeBytes::ID
+            && let Some((code, piece)) = CodeBytes::decode(payload)
+        {
             // A failure is reported when the code is read.
             let _ = self.append(code.id, piece);
         }

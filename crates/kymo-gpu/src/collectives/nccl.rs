@@ -79,7 +79,13 @@ impl NcclDecoder {
     }
 
     /// Looks at any marker, and passes on those that begin or end a call of NCCL.
-    pub fn add_marker(&mut self, marker: Marker, texts: MarkerTexts, tracker: &mut CollectiveTracker, context: &mut impl Context) {
+    pub fn add_marker(
+        &mut self,
+        marker: Marker,
+        texts: MarkerTexts,
+        tracker: &mut CollectiveTracker,
+        context: &mut impl Context,
+    ) {
         match marker.kind {
             MarkerKind::Push if texts.domain == DOMAIN => {
                 let function = str::from_utf8(texts.text).unwrap_or_default();
@@ -90,14 +96,23 @@ impl NcclDecoder {
         }
     }
 
-    fn enter(&mut self, marker: Marker, function: &str, tracker: &mut CollectiveTracker, context: &mut impl Context) {
+    fn enter(
+        &mut self,
+        marker: Marker,
+        function: &str,
+        tracker: &mut CollectiveTracker,
+        context: &mut impl Context,
+    ) {
         let caller = self.threads.entry(marker.tid).or_default();
         let payload = caller.payload.take().unwrap_or_default();
         if caller.open.len() == MAX_DEPTH {
             return;
         }
         let lifecycle = Lifecycle::of(function);
-        caller.open.push(OpenCall { key: marker.key, lifecycle });
+        caller.open.push(OpenCall {
+            key: marker.key,
+            lifecycle,
+        });
 
         let time = context.time(Ticks(marker.ticks));
         let thread = context.thread(marker.tid, time);
@@ -109,7 +124,12 @@ impl NcclDecoder {
         tracker.enter(thread, time, call, part);
     }
 
-    fn leave(&mut self, marker: Marker, tracker: &mut CollectiveTracker, context: &mut impl Context) {
+    fn leave(
+        &mut self,
+        marker: Marker,
+        tracker: &mut CollectiveTracker,
+        context: &mut impl Context,
+    ) {
         let Some(caller) = self.threads.get_mut(&marker.tid) else {
             return;
         };
@@ -126,7 +146,13 @@ impl NcclDecoder {
     }
 
     /// Notes what the payload of a function that makes or ends a communicator says about it.
-    fn describe_communicator(&mut self, lifecycle: Lifecycle, payload: &NcclPayload, tracker: &mut CollectiveTracker, part: &mut PartWriter) {
+    fn describe_communicator(
+        &mut self,
+        lifecycle: Lifecycle,
+        payload: &NcclPayload,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) {
         let Some(id) = payload.get(PayloadField::Communicator) else {
             return;
         };
@@ -136,7 +162,10 @@ impl NcclDecoder {
         self.has_several_ranks |= payload.get(PayloadField::DeviceCount).unwrap_or(1) > 1;
 
         let number = |field| payload.get(field).map(|value| value as u32);
-        let mut communicator = tracker.communicator(id).unwrap_or(Communicator { id, ..Communicator::default() });
+        let mut communicator = tracker.communicator(id).unwrap_or(Communicator {
+            id,
+            ..Communicator::default()
+        });
         match lifecycle {
             Lifecycle::Init | Lifecycle::End => {
                 communicator.rank = number(PayloadField::Rank).filter(|_| !self.has_several_ranks);
@@ -144,7 +173,10 @@ impl NcclDecoder {
             }
             Lifecycle::Split => {
                 let both = number(PayloadField::SplitKey).zip(number(PayloadField::Rank));
-                communicator.split = both.map(|(key, parent_rank)| SplitOrder { key: key as i32, parent_rank });
+                communicator.split = both.map(|(key, parent_rank)| SplitOrder {
+                    key: key as i32,
+                    parent_rank,
+                });
             }
             Lifecycle::OtherCreation => {}
         }
@@ -173,7 +205,13 @@ impl NcclDecoder {
         self.unnamed.pop().unwrap_or_default()
     }
 
-    fn read_call(&mut self, function: &str, payload: &NcclPayload, tracker: &mut CollectiveTracker, part: &mut PartWriter) -> LibraryCall {
+    fn read_call(
+        &mut self,
+        function: &str,
+        payload: &NcclPayload,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) -> LibraryCall {
         let Some(operation) = Operation::of_function(function) else {
             return LibraryCall::without_operation(function);
         };
@@ -182,7 +220,14 @@ impl NcclDecoder {
             return LibraryCall::Other;
         };
         if tracker.communicator(id).is_none() {
-            tracker.define(id, Communicator { id, ..self.take_unnamed() }, part);
+            tracker.define(
+                id,
+                Communicator {
+                    id,
+                    ..self.take_unnamed()
+                },
+                part,
+            );
         }
         self.has_unnumbered_calls |= self.has_several_ranks;
         LibraryCall::Operation(OperationCall {
@@ -229,7 +274,11 @@ mod tests {
         fn new() -> Self {
             let recorder = TestRecorder::new();
             let tracker = CollectiveTracker::new(recorder.process);
-            Self { recorder, nccl: NcclDecoder::default(), tracker }
+            Self {
+                recorder,
+                nccl: NcclDecoder::default(),
+                tracker,
+            }
         }
 
         /// Calls `function`, with a payload as its range begins and another as it ends.
@@ -240,14 +289,28 @@ mod tests {
                     payload.set(*field, *value);
                 }
                 self.nccl.add_payload(payload);
-                let marker = Marker { kind, ticks: 5, tid: 1, key: 0x1000, bytes: None };
-                let texts = MarkerTexts { domain: DOMAIN, text: function.as_bytes() };
-                self.nccl.add_marker(marker, texts, &mut self.tracker, &mut self.recorder);
+                let marker = Marker {
+                    kind,
+                    ticks: 5,
+                    tid: 1,
+                    key: 0x1000,
+                    bytes: None,
+                };
+                let texts = MarkerTexts {
+                    domain: DOMAIN,
+                    text: function.as_bytes(),
+                };
+                self.nccl
+                    .add_marker(marker, texts, &mut self.tracker, &mut self.recorder);
             }
         }
 
         fn init(&mut self, hash: u64, rank: u64, device: u64) {
-            self.call("ncclCommInitRankConfig", &[], &[(Hash, hash), (Rank, rank), (Size, 4), (Device, device)]);
+            self.call(
+                "ncclCommInitRankConfig",
+                &[],
+                &[(Hash, hash), (Rank, rank), (Size, 4), (Device, device)],
+            );
         }
 
         fn all_reduce(&mut self, hash: u64) {
@@ -270,10 +333,18 @@ mod tests {
         let mut program = Program::new();
         program.init(0xabc, 3, 0);
         program.all_reduce(0xabc);
-        let expected = Communicator { id: 0xabc, rank: Some(3), size: Some(4), split: None };
+        let expected = Communicator {
+            id: 0xabc,
+            rank: Some(3),
+            size: Some(4),
+            split: None,
+        };
         assert_eq!(program.tracker.communicator(0xabc), Some(expected));
         let call = program.finish().stored.collectives[0].collective;
-        assert_eq!((call.operation, call.sequence, call.bytes), (Operation::AllReduce, 1, 256));
+        assert_eq!(
+            (call.operation, call.sequence, call.bytes),
+            (Operation::AllReduce, 1, 256)
+        );
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! A kernel is a *clock sync point* if it cannot end before some other rank's kernel has started.
 //! Ranks name the same point by the same channel and number, without asking each other.
 
-use kymo_store::{SyncChannel, Collective, Communicator, Operation, Series, fingerprint};
+use kymo_store::{Collective, Communicator, Operation, Series, SyncChannel, fingerprint};
 use rustc_hash::FxHashMap;
 
 use super::calls::OperationCall;
@@ -62,7 +62,10 @@ impl Membership {
         let Communicator { id, rank, .. } = self.communicator;
         if calls.iter().all(is_barrier) {
             // Calls are counted, and not launches, as ranks may group theirs differently.
-            return Some(SyncPoint { channel: SyncChannel::GpuCollectives(id), number: self.barriers });
+            return Some(SyncPoint {
+                channel: SyncChannel::GpuCollectives(id),
+                number: self.barriers,
+            });
         }
         let [message] = calls else {
             return None;
@@ -73,7 +76,10 @@ impl Membership {
             Series::Collectives => return None,
         };
         let route = fingerprint(&[id, sender.into(), receiver.into()]);
-        Some(SyncPoint { channel: SyncChannel::GpuMessages { route, is_sender }, number: message.sequence })
+        Some(SyncPoint {
+            channel: SyncChannel::GpuMessages { route, is_sender },
+            number: message.sequence,
+        })
     }
 }
 
@@ -84,12 +90,25 @@ mod tests {
     use super::*;
 
     fn member(rank: u32) -> Membership {
-        let communicator = Communicator { id: 77, rank: Some(rank), ..Communicator::default() };
-        Membership { communicator, ..Membership::default() }
+        let communicator = Communicator {
+            id: 77,
+            rank: Some(rank),
+            ..Communicator::default()
+        };
+        Membership {
+            communicator,
+            ..Membership::default()
+        }
     }
 
     fn call(operation: Operation, peer: Option<u32>) -> OperationCall {
-        OperationCall { communicator: 1, operation, bytes: 64, peer, can_be_numbered: true }
+        OperationCall {
+            communicator: 1,
+            operation,
+            bytes: 64,
+            peer,
+            can_be_numbered: true,
+        }
     }
 
     #[test]
@@ -103,7 +122,10 @@ mod tests {
             call(Receive, Some(1)),
             call(Send, Some(1)),
         ];
-        assert_eq!(calls.map(|call| member.number(call).sequence), [1, 1, 2, 1, 1, 2]);
+        assert_eq!(
+            calls.map(|call| member.number(call).sequence),
+            [1, 1, 2, 1, 1, 2]
+        );
     }
 
     #[test]
@@ -112,7 +134,10 @@ mod tests {
         let broadcast = member.number(call(Broadcast, Some(0)));
         assert_eq!(member.sync_point(&[broadcast]), None);
         let group = [(); 2].map(|()| member.number(call(AllReduce, None)));
-        let expected = SyncPoint { channel: SyncChannel::GpuCollectives(77), number: 2 };
+        let expected = SyncPoint {
+            channel: SyncChannel::GpuCollectives(77),
+            number: 2,
+        };
         assert_eq!(member.sync_point(&group), Some(expected));
     }
 
@@ -135,8 +160,14 @@ mod tests {
     #[test]
     fn an_empty_or_unnumbered_call_is_no_sync_point() {
         let mut member = member(0);
-        let empty = member.number(OperationCall { bytes: 0, ..call(AllReduce, None) });
-        let mingled = member.number(OperationCall { can_be_numbered: false, ..call(AllReduce, None) });
+        let empty = member.number(OperationCall {
+            bytes: 0,
+            ..call(AllReduce, None)
+        });
+        let mingled = member.number(OperationCall {
+            can_be_numbered: false,
+            ..call(AllReduce, None)
+        });
         assert_eq!(member.sync_point(&[empty]), None);
         assert_eq!(member.sync_point(&[mingled]), None);
     }

@@ -15,8 +15,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use kymo_store::{
-    SyncChannel, Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle, Gap,
-    GpuEvent, SyncPointSelector, NameId, Nanos, PartWriter, ProcessId, Stage, ThreadId, Work, fingerprint,
+    Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle, Gap, GpuEvent,
+    NameId, Nanos, PartWriter, ProcessId, Stage, SyncChannel, SyncPointSelector, ThreadId, Work,
+    fingerprint,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -116,7 +117,11 @@ impl CallingThread {
     }
 
     /// Makes a batch of the calls so far, of which there is at least one, as launched from `time` on.
-    fn launch_batch(&mut self, time: Nanos, memberships: &FxHashMap<CommunicatorHandle, Membership>) {
+    fn launch_batch(
+        &mut self,
+        time: Nanos,
+        memberships: &FxHashMap<CommunicatorHandle, Membership>,
+    ) {
         let mut calls = std::mem::take(&mut self.grouped);
         let communicator = calls[0].communicator;
         if calls.iter().any(|call| call.communicator != communicator) {
@@ -131,7 +136,11 @@ impl CallingThread {
         if self.launches.len() == MAX_LAUNCHES {
             self.launches.pop_front();
         }
-        self.launches.push_back(BatchLaunch { start: time, end: NOT_RETURNED, batch: batch.into() });
+        self.launches.push_back(BatchLaunch {
+            start: time,
+            end: NOT_RETURNED,
+            batch: batch.into(),
+        });
     }
 }
 
@@ -193,7 +202,12 @@ impl CollectiveTracker {
     }
 
     /// Defines a communicator, or corrects its definition. Calls on other handles are ignored.
-    pub fn define(&mut self, handle: CommunicatorHandle, communicator: Communicator, part: &mut PartWriter) {
+    pub fn define(
+        &mut self,
+        handle: CommunicatorHandle,
+        communicator: Communicator,
+        part: &mut PartWriter,
+    ) {
         if self.communicator(handle) != Some(communicator) {
             self.memberships.entry(handle).or_default().communicator = communicator;
             part.communicator(self.process, handle, communicator);
@@ -208,7 +222,13 @@ impl CollectiveTracker {
     }
 
     /// Notes that a thread enters the library. Calls are numbered outside recording windows too.
-    pub fn enter(&mut self, thread: ThreadId, time: Nanos, call: LibraryCall, part: &mut PartWriter) {
+    pub fn enter(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        call: LibraryCall,
+        part: &mut PartWriter,
+    ) {
         let caller = self.threads.entry(thread).or_default();
         caller.call_depth += 1;
         if caller.call_depth > 1 {
@@ -222,7 +242,15 @@ impl CollectiveTracker {
                 let collective = membership.number(call);
                 if part.gate().admits(time) {
                     let stage = Stage::Called { thread };
-                    self.stream.push(&CollectiveEvent { collective, stage, start: time, end: time }, part);
+                    self.stream.push(
+                        &CollectiveEvent {
+                            collective,
+                            stage,
+                            start: time,
+                            end: time,
+                        },
+                        part,
+                    );
                 }
                 if caller.grouped.len() < MAX_GROUPED {
                     caller.grouped.push(collective);
@@ -256,7 +284,11 @@ impl CollectiveTracker {
             && let Some(launch) = caller.launches.back()
             && launch.end == NOT_RETURNED
         {
-            let node = CapturedNode { batch: launch.batch.clone(), replays: 0, is_first: false };
+            let node = CapturedNode {
+                batch: launch.batch.clone(),
+                replays: 0,
+                is_first: false,
+            };
             insert_bounded(&mut self.nodes, id, node, MAX_NODES);
         }
     }
@@ -278,7 +310,9 @@ impl CollectiveTracker {
                     return;
                 };
                 let latest = caller.launches_begun_by(time).next();
-                latest.filter(|launch| time <= launch.end).map(BatchLaunch::assign_kernel)
+                latest
+                    .filter(|launch| time <= launch.end)
+                    .map(BatchLaunch::assign_kernel)
             }
             Some(Launched::AsNode(id)) => self.assign_replay(id, part),
             None => None,
@@ -287,20 +321,39 @@ impl CollectiveTracker {
     }
 
     /// Stores that a kernel has carried its calls, or counts it if those are not known.
-    fn store_kernel(&mut self, work: &GpuEvent, assignment: Option<Assignment>, part: &mut PartWriter) {
+    fn store_kernel(
+        &mut self,
+        work: &GpuEvent,
+        assignment: Option<Assignment>,
+        part: &mut PartWriter,
+    ) {
         let Work::Dispatch(dispatch) = work.work else {
             return;
         };
-        let Some(assignment) = assignment.filter(|assigned| !assigned.batch.calls.is_empty()) else {
+        let Some(assignment) = assignment.filter(|assigned| !assigned.batch.calls.is_empty())
+        else {
             self.unassigned_kernels += 1;
             return;
         };
-        let stage = Stage::Ran { device: dispatch.device, correlation: work.correlation, replay: assignment.replay };
+        let stage = Stage::Ran {
+            device: dispatch.device,
+            correlation: work.correlation,
+            replay: assignment.replay,
+        };
         for &collective in &assignment.batch.calls {
-            self.stream.push(&CollectiveEvent { collective, stage, start: work.start, end: work.end }, part);
+            self.stream.push(
+                &CollectiveEvent {
+                    collective,
+                    stage,
+                    start: work.start,
+                    end: work.end,
+                },
+                part,
+            );
         }
         if let Some(SyncPoint { channel, number }) = assignment.sync_point {
-            self.sync_points.add_numbered(channel, number, [work.start.0, work.end.0], part);
+            self.sync_points
+                .add_numbered(channel, number, [work.start.0, work.end.0], part);
         }
     }
 
@@ -321,7 +374,12 @@ impl CollectiveTracker {
             }
         }
         let assignment = latest.assign_kernel();
-        self.helper_kernels.push(HelperKernel { work: *work, assignment, other_candidates, age: 0 });
+        self.helper_kernels.push(HelperKernel {
+            work: *work,
+            assignment,
+            other_candidates,
+            age: 0,
+        });
     }
 
     /// Stores the helpers' kernels that have only one candidate left, and gives up on old ones.
@@ -347,14 +405,24 @@ impl CollectiveTracker {
         // Ranks agree on a replay's number only if each has seen all of its replays.
         let has_seen_all = !self.has_missed_kernels && !part.gate().has_edges();
         let sync_point = match node.batch.sync_point {
-            Some(SyncPoint { channel: SyncChannel::GpuCollectives(communicator), number }) if node.is_first && has_seen_all => {
+            Some(SyncPoint {
+                channel: SyncChannel::GpuCollectives(communicator),
+                number,
+            }) if node.is_first && has_seen_all => {
                 // The replays of each captured batch are a channel of their own.
                 let channel = SyncChannel::GpuCollectives(fingerprint(&[communicator, number]));
-                Some(SyncPoint { channel, number: node.replays })
+                Some(SyncPoint {
+                    channel,
+                    number: node.replays,
+                })
             }
             _ => None,
         };
-        Some(Assignment { batch: node.batch.clone(), replay: node.replays, sync_point })
+        Some(Assignment {
+            batch: node.batch.clone(),
+            replay: node.replays,
+            sync_point,
+        })
     }
 
     /// Writes what is ready.
@@ -417,14 +485,22 @@ mod tests {
             let mut recorder = TestRecorder::new();
             let mut tracker = CollectiveTracker::new(recorder.process);
             for id in [1, 2] {
-                tracker.define(id, Communicator { id, ..Communicator::default() }, &mut recorder.part);
+                tracker.define(
+                    id,
+                    Communicator {
+                        id,
+                        ..Communicator::default()
+                    },
+                    &mut recorder.part,
+                );
             }
             Self { recorder, tracker }
         }
 
         fn enter(&mut self, time: u64, call: LibraryCall) -> ThreadId {
             let thread = self.recorder.thread(CALLER, Nanos(time));
-            self.tracker.enter(thread, Nanos(time), call, &mut self.recorder.part);
+            self.tracker
+                .enter(thread, Nanos(time), call, &mut self.recorder.part);
             thread
         }
 
@@ -437,13 +513,20 @@ mod tests {
         fn run_kernel(&mut self, correlation: u64, launched: Launched) {
             let kernel = self.recorder.kernel("ncclDevKernel", correlation, 500, 600);
             self.tracker.note_kernel_name(kernel.name, "ncclDevKernel");
-            self.tracker.add_work(&kernel, Some(launched), &mut self.recorder.part);
+            self.tracker
+                .add_work(&kernel, Some(launched), &mut self.recorder.part);
         }
 
         /// Runs a kernel that `tid` has launched at `time`, which is also its correlation id.
         fn launch(&mut self, tid: u32, time: u64) {
             let thread = self.recorder.thread(tid, Nanos(time));
-            self.run_kernel(time, Launched::Directly { thread, time: Nanos(time) });
+            self.run_kernel(
+                time,
+                Launched::Directly {
+                    thread,
+                    time: Nanos(time),
+                },
+            );
         }
 
         /// What each kernel has carried, and then the gaps.
@@ -454,9 +537,20 @@ mod tests {
             let recorded = self.recorder.finish();
             let mut lines = Vec::new();
             for event in &recorded.stored.collectives {
-                if let Stage::Ran { correlation, replay, .. } = event.stage {
-                    let Collective { communicator, sequence, .. } = event.collective;
-                    lines.push(format!("kernel {correlation}: call {communicator}#{sequence}, replay {replay}"));
+                if let Stage::Ran {
+                    correlation,
+                    replay,
+                    ..
+                } = event.stage
+                {
+                    let Collective {
+                        communicator,
+                        sequence,
+                        ..
+                    } = event.collective;
+                    lines.push(format!(
+                        "kernel {correlation}: call {communicator}#{sequence}, replay {replay}"
+                    ));
                 }
             }
             lines.extend(recorded.gaps());
@@ -472,7 +566,14 @@ mod tests {
         for time in [12, 18, 22] {
             rank.launch(CALLER, time);
         }
-        assert_eq!(rank.finish(), ["kernel 12: call 1#1, replay 0", "kernel 22: call 1#2, replay 0", UNTIED]);
+        assert_eq!(
+            rank.finish(),
+            [
+                "kernel 12: call 1#1, replay 0",
+                "kernel 22: call 1#2, replay 0",
+                UNTIED
+            ]
+        );
     }
 
     #[test]
@@ -485,7 +586,13 @@ mod tests {
         rank.call(50, LibraryCall::GroupEnd);
         rank.call(60, LibraryCall::GroupEnd);
         rank.launch(CALLER, 62);
-        assert_eq!(rank.finish(), ["kernel 62: call 1#1, replay 0", "kernel 62: call 1#2, replay 0"]);
+        assert_eq!(
+            rank.finish(),
+            [
+                "kernel 62: call 1#1, replay 0",
+                "kernel 62: call 1#2, replay 0"
+            ]
+        );
     }
 
     #[test]
@@ -508,7 +615,13 @@ mod tests {
         rank.call(40, all_reduce(1));
         rank.launch(CALLER, 25);
         rank.launch(CALLER, 42);
-        assert_eq!(rank.finish(), ["kernel 25: call 1#1, replay 0", "kernel 42: call 1#2, replay 0"]);
+        assert_eq!(
+            rank.finish(),
+            [
+                "kernel 25: call 1#1, replay 0",
+                "kernel 42: call 1#2, replay 0"
+            ]
+        );
     }
 
     #[test]
@@ -519,7 +632,13 @@ mod tests {
         rank.launch(HELPER, 40);
         rank.tracker.flush(&mut rank.recorder.part);
         rank.launch(HELPER, 20);
-        assert_eq!(rank.finish(), ["kernel 40: call 2#1, replay 0", "kernel 20: call 1#1, replay 0"]);
+        assert_eq!(
+            rank.finish(),
+            [
+                "kernel 40: call 2#1, replay 0",
+                "kernel 20: call 1#1, replay 0"
+            ]
+        );
     }
 
     #[test]
@@ -541,6 +660,13 @@ mod tests {
         for (correlation, node) in [(7, 100), (8, 100), (8, 101)] {
             rank.run_kernel(correlation, Launched::AsNode(node));
         }
-        assert_eq!(rank.finish(), ["kernel 7: call 1#1, replay 1", "kernel 8: call 1#1, replay 2", UNTIED]);
+        assert_eq!(
+            rank.finish(),
+            [
+                "kernel 7: call 1#1, replay 1",
+                "kernel 8: call 1#1, replay 2",
+                UNTIED
+            ]
+        );
     }
 }

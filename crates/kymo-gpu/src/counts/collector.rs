@@ -109,7 +109,10 @@ impl CountCollector {
     pub fn add_work(&mut self, event: GpuEvent) {
         match &mut self.estimator {
             Some(estimator) if event.stream().is_some() => estimator.add_work(event),
-            _ => self.ready.push(ReadyWork { event, counts: None }),
+            _ => self.ready.push(ReadyWork {
+                event,
+                counts: None,
+            }),
         }
     }
 
@@ -125,7 +128,13 @@ impl CountCollector {
     }
 
     /// Takes the counts of the kernel with this id, and its `times` if they were counted too.
-    pub fn add_kernel_counts(&mut self, id: u64, values: CountedValues, times: Option<TimeSpan>, part: &mut PartWriter) {
+    pub fn add_kernel_counts(
+        &mut self,
+        id: u64,
+        values: CountedValues,
+        times: Option<TimeSpan>,
+        part: &mut PartWriter,
+    ) {
         if let Some(kernel) = self.awaited.get_mut(&id) {
             kernel.values = Some(values);
             kernel.counted_times = times;
@@ -134,7 +143,8 @@ impl CountCollector {
     }
 
     fn release_if_complete(&mut self, id: u64, part: &mut PartWriter) {
-        let is_complete = |kernel: &CountedKernel| kernel.event.is_some() && kernel.values.is_some();
+        let is_complete =
+            |kernel: &CountedKernel| kernel.event.is_some() && kernel.values.is_some();
         if self.awaited.get(&id).is_some_and(is_complete)
             && let Some(kernel) = self.awaited.remove(&id)
         {
@@ -157,10 +167,21 @@ impl CountCollector {
             event.start = times.start;
             event.end = times.end;
         }
-        self.make_ready(event, kernel.values.unwrap_or_default(), Provenance::Counted, part);
+        self.make_ready(
+            event,
+            kernel.values.unwrap_or_default(),
+            Provenance::Counted,
+            part,
+        );
     }
 
-    fn make_ready(&mut self, event: GpuEvent, values: CountedValues, provenance: Provenance, part: &mut PartWriter) {
+    fn make_ready(
+        &mut self,
+        event: GpuEvent,
+        values: CountedValues,
+        provenance: Provenance,
+        part: &mut PartWriter,
+    ) {
         let mut outputs = Vec::new();
         if let Some((device, _)) = event.stream()
             && !values.is_empty()
@@ -173,22 +194,38 @@ impl CountCollector {
                 output.name += Dispatch::ESTIMATE;
             }
         }
-        let named = outputs.iter().map(|output| (output.name.as_str(), output.value));
-        let counts = self.signatures.of_counts(named, part).map(AttachedValues::from);
+        let named = outputs
+            .iter()
+            .map(|output| (output.name.as_str(), output.value));
+        let counts = self
+            .signatures
+            .of_counts(named, part)
+            .map(AttachedValues::from);
         self.ready.push(ReadyWork { event, counts });
     }
 
     /// Computes the counters that the user has asked for, and leaves out those that have no value.
-    fn derive(&mut self, device: DeviceId, duration: Nanos, values: CountedValues, has_instances: bool) -> Vec<OutputValue> {
+    fn derive(
+        &mut self,
+        device: DeviceId,
+        duration: Nanos,
+        values: CountedValues,
+        has_instances: bool,
+    ) -> Vec<OutputValue> {
         let mut counters = Vec::new();
         for (index, (name, value)) in self.names.iter().zip(values).enumerate() {
-            let additivity = if self.levels.contains(index) { Additivity::Level } else { Additivity::Total };
+            let additivity = if self.levels.contains(index) {
+                Additivity::Level
+            } else {
+                Additivity::Total
+            };
             if !value.is_missing() {
                 counters.push((name.as_str(), Measurement { value, additivity }));
             }
         }
         // A counter that the device lacks has a gap of its own, and an estimate has no instances.
-        let has_all_inputs = counters.len() == self.names.len() && has_instances == self.has_instances;
+        let has_all_inputs =
+            counters.len() == self.names.len() && has_instances == self.has_instances;
         let inputs = FormulaInputs {
             counters,
             device: self.devices.get(&device),
@@ -201,7 +238,11 @@ impl CountCollector {
                 && let value = result.value.sum()
                 && value.is_finite()
             {
-                outputs.push(OutputValue { name: name.into(), value, is_total: result.is_total() });
+                outputs.push(OutputValue {
+                    name: name.into(),
+                    value,
+                    is_total: result.is_total(),
+                });
             } else if has_all_inputs {
                 self.failed_formulas.insert(name.into());
             }
@@ -211,22 +252,40 @@ impl CountCollector {
 
     /// Takes what a whole device has counted in one span of time. `category` names the vendor's
     /// source in exports.
-    pub fn add_device_counts(&mut self, device: DeviceId, span: TimeSpan, values: CountedValues, category: &str, part: &mut PartWriter) {
-        let sum_or_nan = |value: &CounterValue| if value.is_missing() { f64::NAN } else { value.sum() };
+    pub fn add_device_counts(
+        &mut self,
+        device: DeviceId,
+        span: TimeSpan,
+        values: CountedValues,
+        category: &str,
+        part: &mut PartWriter,
+    ) {
+        let sum_or_nan = |value: &CounterValue| {
+            if value.is_missing() {
+                f64::NAN
+            } else {
+                value.sum()
+            }
+        };
         let sums = values.iter().map(sum_or_nan).collect();
-        self.estimator.get_or_insert_default().add_span(device, span, sums);
+        self.estimator
+            .get_or_insert_default()
+            .add_span(device, span, sums);
         if !part.gate().admits(span.end) {
             return;
         }
         for output in self.derive(device, span.duration(), values, self.has_instances) {
-            let counter = self.device_counters.entry(output.name).or_insert_with_key(|name| {
-                part.counter(&Counter {
-                    name: name.clone(),
-                    unit: String::new(),
-                    category: category.into(),
-                    is_total: output.is_total,
-                })
-            });
+            let counter = self
+                .device_counters
+                .entry(output.name)
+                .or_insert_with_key(|name| {
+                    part.counter(&Counter {
+                        name: name.clone(),
+                        unit: String::new(),
+                        category: category.into(),
+                        is_total: output.is_total,
+                    })
+                });
             let reading = Reading {
                 counter: *counter,
                 owner: Owner::Device(device),
@@ -248,7 +307,11 @@ impl CountCollector {
             return;
         };
         for work in estimator.take_settled(self.levels, is_last) {
-            let values = work.values.into_iter().map(CounterValue::from_sum).collect();
+            let values = work
+                .values
+                .into_iter()
+                .map(CounterValue::from_sum)
+                .collect();
             self.make_ready(work.event, values, Provenance::Estimated, part);
         }
     }
@@ -292,10 +355,14 @@ mod tests {
     /// A collector that shows `X`, which is `formula` of the hardware's `A` and `B`.
     fn collector(formula: &str) -> CountCollector {
         let mut definitions = Definitions::default();
-        definitions.add_expression("test", "X", "", formula, vec!["amd".into()]).unwrap();
+        definitions
+            .add_expression("test", "X", "", formula, vec!["amd".into()])
+            .unwrap();
         CountCollector {
             names: vec!["A".into(), "B".into()],
-            formulas: Formulas::new(&["X".into()], &definitions, &["amd"]).unwrap().into(),
+            formulas: Formulas::new(&["X".into()], &definitions, &["amd"])
+                .unwrap()
+                .into(),
             ..CountCollector::default()
         }
     }
@@ -305,14 +372,22 @@ mod tests {
     }
 
     fn span(start: u64, end: u64) -> TimeSpan {
-        TimeSpan { start: Nanos(start), end: Nanos(end) }
+        TimeSpan {
+            start: Nanos(start),
+            end: Nanos(end),
+        }
     }
 
     fn finish(mut counts: CountCollector, mut recorder: TestRecorder) -> Recorded {
         counts.finish(&mut recorder.part);
         let mut stream = GpuStream::new(recorder.process);
         for work in &counts.ready {
-            write_event(&mut stream, &work.event, work.counts.as_ref(), &mut recorder.part);
+            write_event(
+                &mut stream,
+                &work.event,
+                work.counts.as_ref(),
+                &mut recorder.part,
+            );
         }
         stream.flush(&mut recorder.part);
         recorder.finish()
@@ -363,7 +438,13 @@ mod tests {
         let gaps = |b| {
             let mut recorder = TestRecorder::new();
             let mut counts = collector("(A + B) / simd_count");
-            counts.add_device_counts(recorder.device(), span(0, 10), sums(1.0, b), "", &mut recorder.part);
+            counts.add_device_counts(
+                recorder.device(),
+                span(0, 10),
+                sums(1.0, b),
+                "",
+                &mut recorder.part,
+            );
             finish(counts, recorder).gaps()
         };
         assert_eq!(gaps(2.0), ["gpu_formula_failed 1"]);
@@ -374,10 +455,19 @@ mod tests {
     fn a_devices_counts_are_readings_and_give_a_marked_estimate() {
         let mut recorder = TestRecorder::new();
         let mut counts = collector("2 * A");
-        counts.add_device_counts(recorder.device(), span(0, 100), sums(21.0, 0.0), "", &mut recorder.part);
+        counts.add_device_counts(
+            recorder.device(),
+            span(0, 100),
+            sums(21.0, 0.0),
+            "",
+            &mut recorder.part,
+        );
         counts.add_work(recorder.kernel("kernel", 1, 10, 20));
         let stored = finish(counts, recorder).stored;
-        assert_eq!((stored.readings[0].time, stored.readings[0].value), (Nanos(100), 42.0));
+        assert_eq!(
+            (stored.readings[0].time, stored.readings[0].value),
+            (Nanos(100), 42.0)
+        );
         assert_eq!(stored.values, ["X (estimate)=42"]);
     }
 }

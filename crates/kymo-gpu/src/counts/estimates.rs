@@ -76,13 +76,21 @@ impl Estimator {
         if spans.len() == MAX_SPANS {
             spans.pop_front();
         }
-        spans.push_back(CountedSpan { time, busy: Nanos::ZERO, values });
+        spans.push_back(CountedSpan {
+            time,
+            busy: Nanos::ZERO,
+            values,
+        });
     }
 
     /// Takes a kernel or a copy. Copies get no estimate, but take their share of a span.
     pub fn add_work(&mut self, event: GpuEvent) {
         self.latest_start = self.latest_start.max(event.start);
-        self.waiting.push_back(WaitingWork { event, age: 0, placed_at: None });
+        self.waiting.push_back(WaitingWork {
+            event,
+            age: 0,
+            placed_at: None,
+        });
     }
 
     /// Counts one flush, and returns the work that has waited enough, in the order in which it came.
@@ -113,21 +121,28 @@ impl Estimator {
 
     fn is_settled(&self, work: &WaitingWork) -> bool {
         let has_later_work_come = work.event.end <= self.latest_start;
-        let has_rested = work.placed_at.is_some_and(|age| work.age >= age + SETTLING_AGE);
+        let has_rested = work
+            .placed_at
+            .is_some_and(|age| work.age >= age + SETTLING_AGE);
         work.age >= MAX_AGE || (has_later_work_come && has_rested)
     }
 
     /// Applies the formulas at the top of this file.
     fn estimate(&mut self, work: &GpuEvent, levels: LevelSet) -> Vec<f64> {
         let mut sums = Vec::new();
-        let (Work::Dispatch(_), Some(spans)) = (work.work, spans_covering(&mut self.spans, work)) else {
+        let (Work::Dispatch(_), Some(spans)) = (work.work, spans_covering(&mut self.spans, work))
+        else {
             return sums;
         };
         for span in spans {
             sums.resize(span.values.len(), 0.0);
             let overlap = span.time.overlap(TimeSpan::of(work)).as_f64();
             for (index, (sum, value)) in sums.iter_mut().zip(&span.values).enumerate() {
-                let whole = if levels.contains(index) { work.duration() } else { span.busy };
+                let whole = if levels.contains(index) {
+                    work.duration()
+                } else {
+                    span.busy
+                };
                 *sum += value * overlap / whole.as_f64().max(1.0);
             }
         }
@@ -147,7 +162,9 @@ fn spans_covering<'a>(
     if last == spans.len() || first > last {
         return None;
     }
-    let overlaps = spans.range(first..=last).map(|span| span.time.overlap(TimeSpan::of(work)));
+    let overlaps = spans
+        .range(first..=last)
+        .map(|span| span.time.overlap(TimeSpan::of(work)));
     if overlaps.sum::<Nanos>().as_f64() < MIN_COVERED_SHARE * work.duration().as_f64() {
         return None;
     }
@@ -172,7 +189,10 @@ mod tests {
     }
 
     fn add_span(estimator: &mut Estimator, start: u64, end: u64, value: f64) {
-        let time = TimeSpan { start: Nanos(start), end: Nanos(end) };
+        let time = TimeSpan {
+            start: Nanos(start),
+            end: Nanos(end),
+        };
         estimator.add_span(DeviceId(0), time, [value].into());
     }
 
@@ -194,7 +214,10 @@ mod tests {
 
     #[test]
     fn a_total_is_shared_out_by_running_time_and_none_goes_to_idle_time() {
-        assert_eq!(estimates(two_kernels(), LevelSet::default()), [[60.0], [20.0 + 40.0]]);
+        assert_eq!(
+            estimates(two_kernels(), LevelSet::default()),
+            [[60.0], [20.0 + 40.0]]
+        );
     }
 
     #[test]

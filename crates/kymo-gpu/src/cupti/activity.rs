@@ -10,7 +10,14 @@ const PAGEABLE: u8 = 1;
 /// `CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_RELEASE`
 const RELEASE: u32 = 2;
 /// Why unified memory was migrated, by CUPTI's numbers.
-const MIGRATION_CAUSES: [&str; 6] = ["unknown cause", "requested", "fault", "prefetch", "eviction", "frequent access"];
+const MIGRATION_CAUSES: [&str; 6] = [
+    "unknown cause",
+    "requested",
+    "fault",
+    "prefetch",
+    "eviction",
+    "frequent access",
+];
 
 /// An activity record of a known kind. Fields beyond its end read as zero.
 #[derive(Clone, Copy)]
@@ -44,9 +51,14 @@ pub struct Direction {
 /// What unified memory has done.
 #[derive(PartialEq)]
 pub enum Paging {
-    Migration { direction: Direction, cause: &'static str },
+    Migration {
+        direction: Direction,
+        cause: &'static str,
+    },
     HostFault,
-    DeviceFault { ordinal: u32 },
+    DeviceFault {
+        ordinal: u32,
+    },
 }
 
 /// The kind of memory in an allocation.
@@ -142,8 +154,15 @@ impl<'a> ActivityRecord<'a> {
 
     /// Where a kernel or a copy has run.
     pub fn queue(self) -> Queue {
-        let offset = if self.kind() == kind::CONCURRENT_KERNEL { 40 } else { 32 };
-        Queue { ordinal: self.u32_at(offset), stream: self.u32_at(offset + 8) }
+        let offset = if self.kind() == kind::CONCURRENT_KERNEL {
+            40
+        } else {
+            32
+        };
+        Queue {
+            ordinal: self.u32_at(offset),
+            stream: self.u32_at(offset + 8),
+        }
     }
 
     /// The address of the name of a kernel or a device.
@@ -223,7 +242,12 @@ impl ActivityRecord<'_> {
         };
         let has_pageable_end = self.u8_at(5) == PAGEABLE || self.u8_at(6) == PAGEABLE;
         let is_pageable = source.is_some() != destination.is_some() && has_pageable_end;
-        Direction { name, source, destination, is_pageable }
+        Direction {
+            name,
+            source,
+            destination,
+            is_pageable,
+        }
     }
 
     /// What a record of the kind `MEMORY` says.
@@ -235,7 +259,13 @@ impl ActivityRecord<'_> {
             6 => MemoryKind::StaticDevice,
             _ => MemoryKind::Device,
         };
-        MemoryOperation { kind, ordinal: self.u32_at(52), address: self.u64_at(16), bytes: self.u64_at(24), is_release: self.u32_at(4) == RELEASE }
+        MemoryOperation {
+            kind,
+            ordinal: self.u32_at(52),
+            address: self.u64_at(16),
+            bytes: self.u64_at(24),
+            is_release: self.u32_at(4) == RELEASE,
+        }
     }
 
     /// What a record of the kind `UNIFIED_MEMORY` says, if it is something that Kymo stores.
@@ -250,8 +280,18 @@ impl ActivityRecord<'_> {
             4 => return Some(Paging::DeviceFault { ordinal: source }),
             _ => return None,
         };
-        let cause = MIGRATION_CAUSES.get(self.u32_at(56) as usize).unwrap_or(&MIGRATION_CAUSES[0]);
-        Some(Paging::Migration { direction: Direction { name, source, destination, is_pageable: false }, cause })
+        let cause = MIGRATION_CAUSES
+            .get(self.u32_at(56) as usize)
+            .unwrap_or(&MIGRATION_CAUSES[0]);
+        Some(Paging::Migration {
+            direction: Direction {
+                name,
+                source,
+                destination,
+                is_pageable: false,
+            },
+            cause,
+        })
     }
 
     /// The address of a page fault.
@@ -268,9 +308,17 @@ impl ActivityRecord<'_> {
 
     /// The values of [`kymo_store::Device::NVIDIA_PROPERTIES`].
     pub fn device_properties(self) -> [u64; 6] {
-        let [multiprocessors, warps, warp_size, kilohertz, cache_bytes] = [44, 52, 32, 36, 28].map(|offset| u64::from(self.u32_at(offset)));
+        let [multiprocessors, warps, warp_size, kilohertz, cache_bytes] =
+            [44, 52, 32, 36, 28].map(|offset| u64::from(self.u32_at(offset)));
         let bytes_per_second = self.u64_at(8).saturating_mul(1000);
-        [multiprocessors, warps, warp_size, kilohertz * 1000, cache_bytes, bytes_per_second]
+        [
+            multiprocessors,
+            warps,
+            warp_size,
+            kilohertz * 1000,
+            cache_bytes,
+            bytes_per_second,
+        ]
     }
 
     /// Whether `CUDA_VISIBLE_DEVICES` hides the device. An older record does not say.
@@ -304,10 +352,18 @@ mod tests {
     #[test]
     fn only_a_copy_between_host_and_device_can_be_pageable() {
         let direction = |copy_kind: u64| {
-            let bytes = record_with(72, &[(0, kind::MEMCPY.into()), (4, copy_kind | 1 << 8), (32, 3)]);
+            let bytes = record_with(
+                72,
+                &[(0, kind::MEMCPY.into()), (4, copy_kind | 1 << 8), (32, 3)],
+            );
             ActivityRecord(&bytes).direction()
         };
-        let upload = Direction { name: "Memcpy HtoD", source: None, destination: Some(3), is_pageable: true };
+        let upload = Direction {
+            name: "Memcpy HtoD",
+            source: None,
+            destination: Some(3),
+            is_pageable: true,
+        };
         assert_eq!(direction(1), upload);
         assert!(!direction(9).is_pageable);
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use kymo_abi::gpu::cupti_messages::CallId;
-use kymo_store::{Category, ValueForm, NameId, Parameter, PartWriter};
+use kymo_store::{Category, NameId, Parameter, PartWriter, ValueForm};
 use rustc_hash::FxHashMap;
 
 use crate::bounded::insert_bounded;
@@ -51,22 +51,50 @@ pub struct CallTable {
 impl CallTable {
     /// Notes that the calls of a function are recorded.
     pub fn define(&mut self, id: CallId, versioned_name: String) {
-        self.functions.insert(id, Function { versioned_name, name: None, signature: Default::default() });
+        self.functions.insert(
+            id,
+            Function {
+                versioned_name,
+                name: None,
+                signature: Default::default(),
+            },
+        );
     }
 
     /// The run's name for a function, or `None` if its calls are not recorded.
     pub fn name(&mut self, id: CallId, part: &mut PartWriter) -> Option<NameId> {
-        let Function { versioned_name, name, .. } = self.functions.get_mut(&id)?;
-        Some(*name.get_or_insert_with(|| part.name(Category::CudaApi, &without_version(versioned_name))))
+        let Function {
+            versioned_name,
+            name,
+            ..
+        } = self.functions.get_mut(&id)?;
+        Some(
+            *name.get_or_insert_with(|| {
+                part.name(Category::CudaApi, &without_version(versioned_name))
+            }),
+        )
     }
 
     /// Keeps the arguments of a call until its record comes, if its function's signature is known.
-    pub fn add_arguments(&mut self, id: CallId, correlation: u32, bytes: &[u8], part: &mut PartWriter) {
+    pub fn add_arguments(
+        &mut self,
+        id: CallId,
+        correlation: u32,
+        bytes: &[u8],
+        part: &mut PartWriter,
+    ) {
         if let Some(function) = self.functions.get(&id)
-            && let Some(signature) = function.signature.get_or_init(|| Signature::define(&function.versioned_name, part))
+            && let Some(signature) = function
+                .signature
+                .get_or_init(|| Signature::define(&function.versioned_name, part))
             && let Some(values) = signature.read(bytes)
         {
-            insert_bounded(&mut self.arguments, (correlation, id), values, MAX_WAITING_ARGUMENTS);
+            insert_bounded(
+                &mut self.arguments,
+                (correlation, id),
+                values,
+                MAX_WAITING_ARGUMENTS,
+            );
         }
     }
 
@@ -79,9 +107,17 @@ impl CallTable {
 impl Signature {
     /// Stores the signature of a function, if [`SIGNATURES`] has it.
     fn define(function: &str, part: &mut PartWriter) -> Option<Self> {
-        let line = SIGNATURES.lines().find_map(|line| line.strip_prefix(function)?.strip_prefix('|'))?;
-        let (parameters, fields) = line.split('|').map(parse_parameter).collect::<Option<(Vec<_>, Vec<_>)>>()?;
-        Some(Self { id: part.add_signature(parameters), fields })
+        let line = SIGNATURES
+            .lines()
+            .find_map(|line| line.strip_prefix(function)?.strip_prefix('|'))?;
+        let (parameters, fields) = line
+            .split('|')
+            .map(parse_parameter)
+            .collect::<Option<(Vec<_>, Vec<_>)>>()?;
+        Some(Self {
+            id: part.add_signature(parameters),
+            fields,
+        })
     }
 
     /// Reads a call's struct of arguments, unless that is cut short.
@@ -90,11 +126,18 @@ impl Signature {
         for &ArgumentField { form, offset, size } in &self.fields {
             // A `dim3` is three values, and an opaque struct none.
             let count = form.width();
-            for number in bytes.get(offset..offset + size)?.chunks(size / count.max(1)).take(count) {
+            for number in bytes
+                .get(offset..offset + size)?
+                .chunks(size / count.max(1))
+                .take(count)
+            {
                 values.push(widen(form, number));
             }
         }
-        Some(AttachedValues { signature: self.id, values })
+        Some(AttachedValues {
+            signature: self.id,
+            values,
+        })
     }
 }
 
@@ -109,13 +152,26 @@ fn parse_parameter(text: &str) -> Option<(Parameter, ArgumentField)> {
         "o" => ValueForm::Opaque,
         _ => return None,
     };
-    let field = ArgumentField { form, offset: offset.parse().ok()?, size: size.parse().ok()? };
-    Some((Parameter { name: name.into(), type_name: type_name.into(), form }, field))
+    let field = ArgumentField {
+        form,
+        offset: offset.parse().ok()?,
+        size: size.parse().ok()?,
+    };
+    Some((
+        Parameter {
+            name: name.into(),
+            type_name: type_name.into(),
+            form,
+        },
+        field,
+    ))
 }
 
 /// Turns a little-endian number of one to eight bytes into the 64 bits that are stored.
 fn widen(form: ValueForm, bytes: &[u8]) -> u64 {
-    let raw = bytes.iter().rfold(0, |high, byte| high << 8 | u64::from(*byte));
+    let raw = bytes
+        .iter()
+        .rfold(0, |high, byte| high << 8 | u64::from(*byte));
     let unused_bits = 64 - 8 * bytes.len();
     match form {
         ValueForm::Signed => ((raw << unused_bits) as i64 >> unused_bits) as u64,
@@ -126,7 +182,10 @@ fn widen(form: ValueForm, bytes: &[u8]) -> u64 {
 
 /// `cudaLaunchKernel_v7000` is `cudaLaunchKernel` to its users.
 fn without_version(name: &str) -> String {
-    let is_version = |word: &str| word.strip_prefix('v').is_some_and(|digits| digits.parse::<u32>().is_ok());
+    let is_version = |word: &str| {
+        word.strip_prefix('v')
+            .is_some_and(|digits| digits.parse::<u32>().is_ok())
+    };
     Vec::from_iter(name.split('_').filter(|word| !is_version(word))).join("_")
 }
 
@@ -145,13 +204,21 @@ mod tests {
     fn narrow_numbers_keep_their_values() {
         assert_eq!(widen(ValueForm::Signed, &(-2i32).to_le_bytes()) as i64, -2);
         assert_eq!(widen(ValueForm::Unsigned, &[0xfe, 0xff]), 0xfffe);
-        assert_eq!(widen(ValueForm::Real, &1.5f32.to_le_bytes()), 1.5f64.to_bits());
+        assert_eq!(
+            widen(ValueForm::Real, &1.5f32.to_le_bytes()),
+            1.5f64.to_bits()
+        );
     }
 
     #[test]
     fn every_parameter_in_the_table_can_be_read() {
         for line in SIGNATURES.lines() {
-            assert!(line.split('|').skip(1).all(|text| parse_parameter(text).is_some()), "{line}");
+            assert!(
+                line.split('|')
+                    .skip(1)
+                    .all(|text| parse_parameter(text).is_some()),
+                "{line}"
+            );
         }
     }
 }

@@ -63,7 +63,13 @@ pub struct CuptiDecoder {
 
 impl CuptiDecoder {
     /// Decodes the process's next message.
-    pub fn decode(&mut self, id: MessageId, payload: &[u8], events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    pub fn decode(
+        &mut self,
+        id: MessageId,
+        payload: &[u8],
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         match id {
             CuptiStart::ID => self.has_started = true,
             CuptiRecords::ID => self.add_batch(payload, RecordClock::Ticks, events, context)?,
@@ -78,7 +84,8 @@ impl CuptiDecoder {
             }
             CuptiArguments::ID => {
                 let (CuptiArguments { call, correlation }, arguments) = payload::split(payload)?;
-                self.calls.add_arguments(call, correlation, arguments, context.part());
+                self.calls
+                    .add_arguments(call, correlation, arguments, context.part());
             }
             CuptiString::ID => {
                 let (CuptiString { address }, text) = payload::split(payload)?;
@@ -86,17 +93,30 @@ impl CuptiDecoder {
             }
             CuptiStreamName::ID => {
                 let (CuptiStreamName { stream }, name) = payload::split(payload)?;
-                context.part().name_stream(events.process, stream as u32, payload::text(name).into());
+                context.part().name_stream(
+                    events.process,
+                    stream as u32,
+                    payload::text(name).into(),
+                );
             }
             CuptiContext::ID => {
                 let CuptiContext { ordinal } = payload::read(payload)?;
                 self.devices.start_using(ordinal, context);
             }
             CuptiGraphNode::ID => add_graph_node(payload::read(payload)?, events, context),
-            CuptiState::ID => self.handovers.change(payload::read(payload)?, events, context)?,
+            CuptiState::ID => self
+                .handovers
+                .change(payload::read(payload)?, events, context)?,
             // The recorder keeps these for the disassembler.
             CodeBytes::ID => {}
-            _ => self.hardware.decode(id, payload, &mut self.devices, &self.strings, events, context)?,
+            _ => self.hardware.decode(
+                id,
+                payload,
+                &mut self.devices,
+                &self.strings,
+                events,
+                context,
+            )?,
         }
         Ok(())
     }
@@ -107,7 +127,13 @@ impl CuptiDecoder {
         u32::try_from(agents_key).map_or(agents_key, |id| self.handovers.unique_correlation(id))
     }
 
-    fn add_batch(&mut self, mut batch: &[u8], clock: RecordClock, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    fn add_batch(
+        &mut self,
+        mut batch: &[u8],
+        clock: RecordClock,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         self.has_records = true;
         while !batch.is_empty() {
             self.add_record(ActivityRecord::take(&mut batch)?, clock, events, context);
@@ -115,11 +141,18 @@ impl CuptiDecoder {
         Ok(())
     }
 
-    fn add_record(&mut self, record: ActivityRecord, clock: RecordClock, events: &mut ProcessEvents, context: &mut impl Context) {
+    fn add_record(
+        &mut self,
+        record: ActivityRecord,
+        clock: RecordClock,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) {
         if record.kind() == kind::DEVICE {
             return self.devices.describe(record, &self.strings, context);
         }
-        let may_be_counted = record.kind() == kind::CONCURRENT_KERNEL && self.hardware.counts_kernels();
+        let may_be_counted =
+            record.kind() == kind::CONCURRENT_KERNEL && self.hardware.counts_kernels();
         if may_be_counted && self.strings.get(record.name_address()) == Some(CUPTI_KERNEL) {
             return;
         }
@@ -127,7 +160,10 @@ impl CuptiDecoder {
         let span = match record.timestamps() {
             Some(timestamps) => {
                 let start = clock.run_time(timestamps.start, context);
-                Some(TimeSpan { start, end: clock.run_time(timestamps.end, context).max(start) })
+                Some(TimeSpan {
+                    start,
+                    end: clock.run_time(timestamps.end, context).max(start),
+                })
             }
             // A kernel that was replayed gets its times with its counts.
             None if may_be_counted && events.counts.expects(counts_id) => None,
@@ -141,7 +177,9 @@ impl CuptiDecoder {
         };
 
         if record.is_call() {
-            let arguments = self.calls.take_arguments(call_id(record), record.correlation());
+            let arguments = self
+                .calls
+                .take_arguments(call_id(record), record.correlation());
             events.add_call(event, record.calling_tid(), arguments, context);
         } else if record.kind() == kind::UNIFIED_MEMORY {
             // No call has launched it, so it waits for none.
@@ -149,11 +187,15 @@ impl CuptiDecoder {
                 events.stream.push(&event, context.part());
             }
         } else {
-            if let Some((id, _)) = event.stream() && let Some(device) = self.devices.description(record.queue().ordinal) {
+            if let Some((id, _)) = event.stream()
+                && let Some(device) = self.devices.description(record.queue().ordinal)
+            {
                 events.counts.describe_device(id, device);
             }
             if may_be_counted {
-                events.counts.add_kernel(counts_id, event, span.is_some(), context.part());
+                events
+                    .counts
+                    .add_kernel(counts_id, event, span.is_some(), context.part());
             } else {
                 events.counts.add_work(event);
             }
@@ -161,7 +203,13 @@ impl CuptiDecoder {
     }
 
     /// Makes the event for a record, unless that is of something which is not stored.
-    fn event_of(&mut self, record: ActivityRecord, span: TimeSpan, events: &mut ProcessEvents, context: &mut impl Context) -> Option<GpuEvent> {
+    fn event_of(
+        &mut self,
+        record: ActivityRecord,
+        span: TimeSpan,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Option<GpuEvent> {
         let correlation = match record.kind() {
             kind::UNIFIED_MEMORY => 0,
             _ => self.handovers.unique_correlation(record.correlation()),
@@ -169,18 +217,28 @@ impl CuptiDecoder {
         let mut origin = Origin::default();
         let graph_node = || record.graph_node().map(|id| GraphNode { id, range: None });
         let (name, work) = match record.kind() {
-            kind::DRIVER | kind::RUNTIME => (self.calls.name(call_id(record), context.part())?, Work::Call),
+            kind::DRIVER | kind::RUNTIME => (
+                self.calls.name(call_id(record), context.part())?,
+                Work::Call,
+            ),
             kind::UNIFIED_MEMORY => work::paging(record, &mut self.devices, context)?,
             kind::MEMORY => {
                 let operation = record.memory_operation();
                 self.has_managed_memory |= operation.kind == MemoryKind::Managed;
                 let (name, allocation) = work::allocation(&operation, &mut self.devices, context);
-                events.memory.add(allocation, span.start, Category::CudaMemoryAllocation, context.part());
+                events.memory.add(
+                    allocation,
+                    span.start,
+                    Category::CudaMemoryAllocation,
+                    context.part(),
+                );
                 (name, Work::Allocation(allocation))
             }
             kind::CONCURRENT_KERNEL => {
                 origin.node = graph_node();
-                let name = self.strings.kernel_name(record.name_address(), events, context.part());
+                let name = self
+                    .strings
+                    .kernel_name(record.name_address(), events, context.part());
                 (name, work::kernel(record, &mut self.devices, context))
             }
             _ => {
@@ -188,7 +246,14 @@ impl CuptiDecoder {
                 work::copy(record, &mut self.devices, context)
             }
         };
-        Some(GpuEvent { name, start: span.start, end: span.end, correlation, origin, work })
+        Some(GpuEvent {
+            name,
+            start: span.start,
+            end: span.end,
+            correlation,
+            origin,
+            work,
+        })
     }
 
     /// Stores the gaps of a process that has ended at `time`. Returns what is left to disassemble.
@@ -200,7 +265,9 @@ impl CuptiDecoder {
                         GPU, that libcupti suits the driver, and that no other GPU profiler is at work";
             part.add_gap(Gap::new("cupti_silent", text));
         }
-        if self.has_managed_memory && let Some(status) = self.unified_memory_refusal {
+        if self.has_managed_memory
+            && let Some(status) = self.unified_memory_refusal
+        {
             let text = format!(
                 "Unified memory's faults and migrations are not recorded: CUPTI answered with error \
                  {status}. They need a whole GPU that no other tool watches"
@@ -212,14 +279,19 @@ impl CuptiDecoder {
 }
 
 fn call_id(record: ActivityRecord) -> CallId {
-    CallId { kind: record.kind(), callback_id: record.callback_id() }
+    CallId {
+        kind: record.kind(),
+        callback_id: record.callback_id(),
+    }
 }
 
 /// The message has no time, but it comes in order with its thread's markers.
 fn add_graph_node(node: CuptiGraphNode, events: &mut ProcessEvents, context: &mut impl Context) {
     let thread = context.thread(node.tid as u32, events.ranges.latest_time);
     let range = events.ranges.innermost_at(thread, Nanos(u64::MAX));
-    events.launches.add_node(node.id, node.copy_of, range.map(|range| range.path));
+    events
+        .launches
+        .add_node(node.id, node.copy_of, range.map(|range| range.path));
     events.collectives.add_node(thread, node.id);
 }
 
@@ -234,17 +306,33 @@ mod tests {
 
     fn kernel(start: u64, end: u64) -> Vec<u8> {
         let kind = kind::CONCURRENT_KERNEL.into();
-        batch_of(record_with(152, &[(0, kind), (16, start), (24, end), (92, 5), (104, 0x70)]))
+        batch_of(record_with(
+            152,
+            &[(0, kind), (16, start), (24, end), (92, 5), (104, 0x70)],
+        ))
     }
 
     /// A process that has described its device, and has made the call with correlation id 5.
     fn after_launch() -> TestProcess {
         let mut process = TestProcess::new();
-        let call = CallId { kind: kind::RUNTIME, callback_id: 9 };
+        let call = CallId {
+            kind: kind::RUNTIME,
+            callback_id: 9,
+        };
         process.send(CuptiCallName { call }, b"cudaLaunchKernel_v7000");
         process.send(CuptiString { address: 0x70 }, b"_Z4stepv");
-        process.send(CuptiRecords, &batch_of(record_with(176, &[(0, kind::DEVICE.into()), (144, 1)])));
-        let fields = [(0, kind::RUNTIME.into()), (4, 9), (8, 10), (16, 20), (28, 1), (32, 5)];
+        process.send(
+            CuptiRecords,
+            &batch_of(record_with(176, &[(0, kind::DEVICE.into()), (144, 1)])),
+        );
+        let fields = [
+            (0, kind::RUNTIME.into()),
+            (4, 9),
+            (8, 10),
+            (16, 20),
+            (28, 1),
+            (32, 5),
+        ];
         process.send(CuptiRecords, &batch_of(record_with(40, &fields)));
         process
     }
@@ -254,7 +342,9 @@ mod tests {
         let mut process = after_launch();
         process.send(CuptiRecords, &kernel(30, 40));
         let recorded = process.finish();
-        let [call, kernel] = recorded.stored.gpu[..] else { panic!("{:?}", recorded.timeline()) };
+        let [call, kernel] = recorded.stored.gpu[..] else {
+            panic!("{:?}", recorded.timeline())
+        };
         assert_eq!(recorded.run.text(call.name), "cudaLaunchKernel");
         assert!(recorded.run.text(kernel.name).starts_with("step"));
         assert!(call.origin.thread.is_some() && kernel.origin.thread == call.origin.thread);
@@ -264,7 +354,13 @@ mod tests {
     #[test]
     fn wall_times_are_moved_to_the_clock_of_the_run() {
         let mut process = after_launch();
-        process.send(CuptiWallRecords { ticks: 100, wall_time: 9100 }, &kernel(9030, 9040));
+        process.send(
+            CuptiWallRecords {
+                ticks: 100,
+                wall_time: 9100,
+            },
+            &kernel(9030, 9040),
+        );
         let kernel = process.finish().stored.gpu[1];
         assert_eq!((kernel.start, kernel.end), (Nanos(30), Nanos(40)));
     }

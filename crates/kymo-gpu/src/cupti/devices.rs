@@ -20,14 +20,22 @@ pub struct CudaDevices {
 
 impl CudaDevices {
     /// Takes a record of the kind `DEVICE`.
-    pub fn describe(&mut self, record: ActivityRecord, strings: &StringTable, context: &mut impl Context) {
+    pub fn describe(
+        &mut self,
+        record: ActivityRecord,
+        strings: &StringTable,
+        context: &mut impl Context,
+    ) {
         // A hidden device's ordinal may be that of a visible one.
         if record.is_hidden_device() {
             return;
         }
         let name = strings.get(record.name_address()).unwrap_or_default();
         let mut device = nvidia_device(record.device_uuid(), name);
-        for (property, value) in Device::NVIDIA_PROPERTIES.into_iter().zip(record.device_properties()) {
+        for (property, value) in Device::NVIDIA_PROPERTIES
+            .into_iter()
+            .zip(record.device_properties())
+        {
             device.properties.insert(property.into(), value);
         }
         let ordinal = record.device_ordinal();
@@ -43,9 +51,15 @@ impl CudaDevices {
     }
 
     /// Notes that the process uses a device, and stores that as soon as it is described.
-    pub fn start_using(&mut self, ordinal: u32, context: &mut impl Context) -> &mut Option<DeviceId> {
+    pub fn start_using(
+        &mut self,
+        ordinal: u32,
+        context: &mut impl Context,
+    ) -> &mut Option<DeviceId> {
         let id = self.used.entry(ordinal).or_default();
-        if id.is_none() && let Some(device) = self.described.get(&ordinal) {
+        if id.is_none()
+            && let Some(device) = self.described.get(&ordinal)
+        {
             let id = *id.insert(context.part().device(device.clone()));
             context.uses(id, device);
         }
@@ -55,7 +69,8 @@ impl CudaDevices {
     /// The id of a device that has work. That cannot wait for a description, so one is made up if need be.
     pub fn id(&mut self, ordinal: u32, context: &mut impl Context) -> DeviceId {
         *self.start_using(ordinal, context).get_or_insert_with(|| {
-            let text = format!("CUPTI did not describe GPU {ordinal}, so it is known only by that number");
+            let text =
+                format!("CUPTI did not describe GPU {ordinal}, so it is known only by that number");
             let part = context.part();
             part.add_gap(Gap::new("gpu_undescribed", text));
             part.device(nvidia_device(format!("ordinal-{ordinal}"), "GPU"))
@@ -64,5 +79,10 @@ impl CudaDevices {
 }
 
 fn nvidia_device(uuid: String, name: &str) -> Device {
-    Device { uuid, vendor: "NVIDIA".into(), name: name.into(), ..Device::default() }
+    Device {
+        uuid,
+        vendor: "NVIDIA".into(),
+        name: name.into(),
+        ..Device::default()
+    }
 }

@@ -35,7 +35,12 @@ pub struct Handovers {
 
 impl Handovers {
     /// Applies a change in what is recorded.
-    pub fn change(&mut self, message: CuptiState, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    pub fn change(
+        &mut self,
+        message: CuptiState,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         let state = RecordingState::from_wire(message.state as u32).ok_or(Malformed)?;
         let is_away = matches!(state, RecordingState::Paused | RecordingState::ReadingAlong);
         self.may_have_restarted |= self.is_away != is_away;
@@ -56,9 +61,20 @@ impl Handovers {
             self.paused_since = Some(time);
             MarkerKind::Start
         };
-        let marker = Marker { kind, ticks: message.ticks, tid: message.tid as u32, key: PAUSE_KEY, bytes: None };
-        let texts = MarkerTexts { domain: b"", text: UNRECORDED_GPU_WORK.as_bytes() };
-        events.ranges.add_marker(marker, texts, &mut events.stream, context);
+        let marker = Marker {
+            kind,
+            ticks: message.ticks,
+            tid: message.tid as u32,
+            key: PAUSE_KEY,
+            bytes: None,
+        };
+        let texts = MarkerTexts {
+            domain: b"",
+            text: UNRECORDED_GPU_WORK.as_bytes(),
+        };
+        events
+            .ranges
+            .add_marker(marker, texts, &mut events.stream, context);
         Ok(())
     }
 
@@ -94,7 +110,8 @@ impl Handovers {
              samples and unified memory end at the first handover"
         );
         if self.has_read_along {
-            text += ". While it ran, Kymo read its records, which lack allocations and launch stacks";
+            text +=
+                ". While it ran, Kymo read its records, which lack allocations and launch stacks";
         }
         part.add_gap(Gap::new("cupti_handed_over", text));
     }
@@ -112,7 +129,10 @@ mod tests {
         handovers.may_have_restarted = true;
         assert_eq!(handovers.unique_correlation(9), 9);
         handovers.may_have_restarted = true;
-        assert_eq!([0, 1, 2].map(|id| handovers.unique_correlation(id)), [0, 10, 11]);
+        assert_eq!(
+            [0, 1, 2].map(|id| handovers.unique_correlation(id)),
+            [0, 10, 11]
+        );
     }
 
     #[test]
@@ -120,10 +140,20 @@ mod tests {
         use RecordingState::{Paused, Recording, Resuming};
         let mut process = TestProcess::new();
         for (ticks, state) in [(10, Paused), (20, Resuming), (30, Recording)] {
-            process.send(CuptiState { ticks, state: state as u64, tid: 1 }, b"");
+            process.send(
+                CuptiState {
+                    ticks,
+                    state: state as u64,
+                    tid: 1,
+                },
+                b"",
+            );
         }
         let recorded = process.finish();
-        assert_eq!(recorded.timeline(), [format!("{UNRECORDED_GPU_WORK} 10..30")]);
+        assert_eq!(
+            recorded.timeline(),
+            [format!("{UNRECORDED_GPU_WORK} 10..30")]
+        );
         assert_eq!(recorded.gaps(), ["cupti_handed_over 1"]);
     }
 }

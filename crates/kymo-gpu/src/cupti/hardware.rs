@@ -2,8 +2,8 @@
 //! for whole devices, and explains why it refuses to. PC samples are passed on to their own module.
 
 use kymo_abi::gpu::hardware::{
-    CuptiCode, CuptiCounting, CuptiCounts, CuptiPcSamples, CuptiReadings, CuptiRefusal, CuptiService,
-    CuptiStallReason, CuptiUnknownCounter, MAX_COUNTERS, ReadingSpan, Service,
+    CuptiCode, CuptiCounting, CuptiCounts, CuptiPcSamples, CuptiReadings, CuptiRefusal,
+    CuptiService, CuptiStallReason, CuptiUnknownCounter, MAX_COUNTERS, ReadingSpan, Service,
 };
 use kymo_abi::message::{AgentMessage, MessageId, items};
 use kymo_store::{Gap, Nanos, PcLosses, Ticks};
@@ -46,7 +46,15 @@ impl HardwareDecoder {
     }
 
     /// Decodes one of the messages in [`kymo_abi::gpu::hardware`]. Any other is malformed.
-    pub fn decode(&mut self, id: MessageId, payload: &[u8], devices: &mut CudaDevices, strings: &StringTable, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    pub fn decode(
+        &mut self,
+        id: MessageId,
+        payload: &[u8],
+        devices: &mut CudaDevices,
+        strings: &StringTable,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         match id {
             CuptiService::ID => {
                 let (CuptiService { service }, names) = payload::split(payload)?;
@@ -57,18 +65,26 @@ impl HardwareDecoder {
             CuptiRefusal::ID => {
                 let (CuptiRefusal { status }, words) = payload::split(payload)?;
                 let text = explain_refusal(self.service, status, &payload::text(words));
-                context.part().add_gap(Gap::new("cupti_service_refused", text));
+                context
+                    .part()
+                    .add_gap(Gap::new("cupti_service_refused", text));
             }
             CuptiUnknownCounter::ID => {
                 let name = payload::text(payload);
-                let text = format!("A GPU has no counter {name}, which is left out. See `kymo list counters`");
-                context.part().add_gap(Gap::new("gpu_counter_unknown", text));
+                let text = format!(
+                    "A GPU has no counter {name}, which is left out. See `kymo list counters`"
+                );
+                context
+                    .part()
+                    .add_gap(Gap::new("gpu_counter_unknown", text));
             }
             CuptiCounting::ID => {
                 let CuptiCounting { correlation } = payload::read(payload)?;
                 events.counts.expect(correlation, context.part());
             }
-            CuptiCounts::ID => add_kernel_counts(payload::read(payload)?, &mut events.counts, context),
+            CuptiCounts::ID => {
+                add_kernel_counts(payload::read(payload)?, &mut events.counts, context)
+            }
             CuptiReadings::ID => add_readings(payload, devices, &mut events.counts, context)?,
             CuptiStallReason::ID => {
                 let (CuptiStallReason { number }, name) = payload::split(payload)?;
@@ -80,9 +96,16 @@ impl HardwareDecoder {
                 let device = devices.id(batch.ordinal as u32, context);
                 let time = context.time(Ticks(batch.ticks));
                 let part = context.part();
-                part.lose_pc_samples(events.process, PcLosses { invalid: batch.in_driver, dropped: batch.dropped });
+                part.lose_pc_samples(
+                    events.process,
+                    PcLosses {
+                        invalid: batch.in_driver,
+                        dropped: batch.dropped,
+                    },
+                );
                 for sampled in items(places) {
-                    self.pc_samples.add(sampled, device, time, strings, events, part);
+                    self.pc_samples
+                        .add(sampled, device, time, strings, events, part);
                 }
             }
             _ => return Err(Malformed),
@@ -97,7 +120,11 @@ impl HardwareDecoder {
 }
 
 fn choose_counters(service: Service, names: &str, counts: &mut CountCollector) {
-    counts.names = names.split(',').take(MAX_COUNTERS).map(Into::into).collect();
+    counts.names = names
+        .split(',')
+        .take(MAX_COUNTERS)
+        .map(Into::into)
+        .collect();
     counts.levels = LevelSet::default();
     for (index, name) in counts.names.iter().enumerate() {
         // The values of `.sum` and `.avg` add up over time, and those of `.sum.per_second` do not.
@@ -108,15 +135,27 @@ fn choose_counters(service: Service, names: &str, counts: &mut CountCollector) {
     counts.estimator = (service == Service::DeviceCounting).then(Default::default);
 }
 
-fn add_kernel_counts(message: CuptiCounts, counts: &mut CountCollector, context: &mut impl Context) {
+fn add_kernel_counts(
+    message: CuptiCounts,
+    counts: &mut CountCollector,
+    context: &mut impl Context,
+) {
     let end = context.time(Ticks(message.ticks));
     let start = end.saturating_sub(Nanos(message.duration_ns as u64));
-    let times = message.duration_ns.is_finite().then_some(TimeSpan { start, end });
+    let times = message
+        .duration_ns
+        .is_finite()
+        .then_some(TimeSpan { start, end });
     let values = message.values.map(CounterValue::from_sum).into();
     counts.add_kernel_counts(message.correlation, values, times, context.part());
 }
 
-fn add_readings(payload: &[u8], devices: &mut CudaDevices, counts: &mut CountCollector, context: &mut impl Context) -> Result<(), Malformed> {
+fn add_readings(
+    payload: &[u8],
+    devices: &mut CudaDevices,
+    counts: &mut CountCollector,
+    context: &mut impl Context,
+) -> Result<(), Malformed> {
     let (CuptiReadings { ordinal }, readings) = payload::split(payload)?;
     let device = devices.id(ordinal as u32, context);
     if let Some(description) = devices.description(ordinal as u32) {
@@ -125,7 +164,10 @@ fn add_readings(payload: &[u8], devices: &mut CudaDevices, counts: &mut CountCol
     let reading_bytes = size_of::<ReadingSpan>() + counts.names.len() * size_of::<f64>();
     for reading in readings.chunks_exact(reading_bytes) {
         let (ReadingSpan { start, end }, values) = payload::split(reading)?;
-        let span = TimeSpan { start: context.time(Ticks(start)), end: context.time(Ticks(end)) };
+        let span = TimeSpan {
+            start: context.time(Ticks(start)),
+            end: context.time(Ticks(end)),
+        };
         counts.add_device_counts(device, span, read_sums(values), CATEGORY, context.part());
     }
     Ok(())
@@ -145,9 +187,15 @@ fn explain_refusal(service: Option<Service>, status: u64, words: &str) -> String
         }
         (_, NOT_IMPLEMENTED) => "Counters need the libcupti and the driver of CUDA 12.6 or later",
         (_, UNKNOWN_NAME) => "Choose counters from `kymo list counters`",
-        (Some(Service::DeviceCounting), NOT_SUPPORTED) => "They must fit one pass. Choose fewer, or use --gpu-counters",
-        (Some(Service::PcSampling), NOT_SUPPORTED) => "NVIDIA's GPUs have only --pc-sampling=stochastic, and not under MIG or MPS",
-        (_, VIRTUAL_DEVICE_UNSUPPORTED | VIRTUAL_DEVICE_FORBIDDEN) => "Have profiling enabled for this virtual GPU",
+        (Some(Service::DeviceCounting), NOT_SUPPORTED) => {
+            "They must fit one pass. Choose fewer, or use --gpu-counters"
+        }
+        (Some(Service::PcSampling), NOT_SUPPORTED) => {
+            "NVIDIA's GPUs have only --pc-sampling=stochastic, and not under MIG or MPS"
+        }
+        (_, VIRTUAL_DEVICE_UNSUPPORTED | VIRTUAL_DEVICE_FORBIDDEN) => {
+            "Have profiling enabled for this virtual GPU"
+        }
         _ => {
             "Only one process at a time can use a GPU's counters. End other profilers, run \
              `dcgmi profile --pause`, and give each rank its own GPU"
@@ -163,8 +211,15 @@ mod tests {
     #[test]
     fn a_rate_is_a_level_and_a_sum_is_not() {
         let mut counts = CountCollector::default();
-        choose_counters(Service::DeviceCounting, "a.sum,a.sum.per_second,b.avg", &mut counts);
-        assert_eq!([0, 1, 2].map(|index| counts.levels.contains(index)), [false, true, false]);
+        choose_counters(
+            Service::DeviceCounting,
+            "a.sum,a.sum.per_second,b.avg",
+            &mut counts,
+        );
+        assert_eq!(
+            [0, 1, 2].map(|index| counts.levels.contains(index)),
+            [false, true, false]
+        );
     }
 
     #[test]

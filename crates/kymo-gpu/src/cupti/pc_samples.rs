@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 
 use kymo_abi::gpu::hardware::{CuptiCode, SampledPc};
-use kymo_store::{Category, CodeObject, DeviceId, Instruction, InstructionId, Issue, Nanos, PartWriter, PcSample};
+use kymo_store::{
+    Category, CodeObject, DeviceId, Instruction, InstructionId, Issue, Nanos, PartWriter, PcSample,
+};
 use rustc_hash::FxHashMap;
 
 use super::strings::StringTable;
@@ -47,18 +49,31 @@ pub struct PcSampleDecoder {
 impl PcSampleDecoder {
     /// Notes a stall reason, unless its samples would be counted twice.
     pub fn define_reason(&mut self, number: u64, name: &str) {
-        if let Some(reason) = name.strip_prefix(STALL_PREFIX) && !reason.ends_with(REPEATED_SUFFIX) {
+        if let Some(reason) = name.strip_prefix(STALL_PREFIX)
+            && !reason.ends_with(REPEATED_SUFFIX)
+        {
             self.reasons.insert(number, reason.into());
         }
     }
 
     /// Notes a binary. Each context that loads it announces it again.
     pub fn define_binary(&mut self, CuptiCode { id, bytes }: CuptiCode) {
-        self.binaries.entry(id).or_insert(Binary { bytes, device: None });
+        self.binaries.entry(id).or_insert(Binary {
+            bytes,
+            device: None,
+        });
     }
 
     /// Stores the samples of one instruction and reason, which were collected at `time`.
-    pub fn add(&mut self, sampled: SampledPc, device: DeviceId, time: Nanos, strings: &StringTable, events: &mut ProcessEvents, part: &mut PartWriter) {
+    pub fn add(
+        &mut self,
+        sampled: SampledPc,
+        device: DeviceId,
+        time: Nanos,
+        strings: &StringTable,
+        events: &mut ProcessEvents,
+        part: &mut PartWriter,
+    ) {
         let Some(reason) = self.reasons.get(&sampled.reason.into()) else {
             return;
         };
@@ -68,42 +83,80 @@ impl PcSampleDecoder {
             stall: part.name(Category::Symbol, reason),
             ..Issue::default()
         };
-        if let Some(binary) = self.binaries.get_mut(&sampled.code) && binary.device.is_none() {
+        if let Some(binary) = self.binaries.get_mut(&sampled.code)
+            && binary.device.is_none()
+        {
             binary.device = Some(device);
-            part.code_object(events.process, sampled.code, code_object(sampled.code, binary.bytes, device));
+            part.code_object(
+                events.process,
+                sampled.code,
+                code_object(sampled.code, binary.bytes, device),
+            );
         }
         let symbol = strings.get(sampled.function).unwrap_or_default().into();
-        let instruction = self.instruction(Location { binary: sampled.code, symbol, offset: sampled.offset }, part);
+        let instruction = self.instruction(
+            Location {
+                binary: sampled.code,
+                symbol,
+                offset: sampled.offset,
+            },
+            part,
+        );
         if sampled.samples > 0 {
-            let sample = PcSample { time, count: sampled.samples, instruction, issue: Some(issue), ..PcSample::default() };
+            let sample = PcSample {
+                time,
+                count: sampled.samples,
+                instruction,
+                issue: Some(issue),
+                ..PcSample::default()
+            };
             events.pc_samples.push(&sample, part);
         }
     }
 
     fn instruction(&mut self, mut location: Location, part: &mut PartWriter) -> InstructionId {
-        if self.instructions.len() >= MAX_INSTRUCTIONS && !self.instructions.contains_key(&location) {
+        if self.instructions.len() >= MAX_INSTRUCTIONS && !self.instructions.contains_key(&location)
+        {
             location = Location::default();
         }
-        let (id, _) = self.instructions.entry(location).or_insert_with_key(|location| {
-            let instruction = Instruction {
-                code_object: location.binary,
-                offset: location.offset,
-                function: kymo_symbols::demangle(&location.symbol),
-                ..Instruction::default()
-            };
-            (part.add_instruction(instruction.clone()), instruction)
-        });
+        let (id, _) = self
+            .instructions
+            .entry(location)
+            .or_insert_with_key(|location| {
+                let instruction = Instruction {
+                    code_object: location.binary,
+                    offset: location.offset,
+                    function: kymo_symbols::demangle(&location.symbol),
+                    ..Instruction::default()
+                };
+                (part.add_instruction(instruction.clone()), instruction)
+            });
         *id
     }
 
     /// Returns the sampled instructions of each known binary.
     pub fn finish(self) -> Vec<SampledCode> {
         let mut by_binary = BTreeMap::new();
-        for (Location { binary: id, symbol, .. }, instruction) in self.instructions {
-            let Some(&Binary { bytes, device: Some(device) }) = self.binaries.get(&id) else {
+        for (
+            Location {
+                binary: id, symbol, ..
+            },
+            instruction,
+        ) in self.instructions
+        {
+            let Some(&Binary {
+                bytes,
+                device: Some(device),
+            }) = self.binaries.get(&id)
+            else {
                 continue;
             };
-            let code = by_binary.entry(id).or_insert_with(|| SampledCode { id, object: code_object(id, bytes, device), instructions: Vec::new(), symbols: Vec::new() });
+            let code = by_binary.entry(id).or_insert_with(|| SampledCode {
+                id,
+                object: code_object(id, bytes, device),
+                instructions: Vec::new(),
+                symbols: Vec::new(),
+            });
             code.instructions.push(instruction);
             code.symbols.push(symbol);
         }
@@ -112,7 +165,12 @@ impl PcSampleDecoder {
 }
 
 fn code_object(id: u64, load_size: u64, device: DeviceId) -> CodeObject {
-    CodeObject { device, uri: format!("memory://cubin-{id:x}"), load_size, ..CodeObject::default() }
+    CodeObject {
+        device,
+        uri: format!("memory://cubin-{id:x}"),
+        load_size,
+        ..CodeObject::default()
+    }
 }
 
 #[cfg(test)]
@@ -125,11 +183,34 @@ mod tests {
     #[test]
     fn samples_that_cupti_reports_twice_are_stored_once() {
         let mut process = TestProcess::new();
-        process.send(CuptiStallReason { number: 1 }, format!("{STALL_PREFIX}wait").as_bytes());
-        process.send(CuptiStallReason { number: 2 }, format!("{STALL_PREFIX}wait_not_issued").as_bytes());
-        let sampled = [(1, 5), (2, 3)].map(|(reason, samples)| SampledPc { code: 1, function: 0, offset: 16, samples, reason });
-        process.send(CuptiPcSamples { ordinal: 0, ticks: 10, dropped: 0, in_driver: 0 }, bytemuck::bytes_of(&sampled));
+        process.send(
+            CuptiStallReason { number: 1 },
+            format!("{STALL_PREFIX}wait").as_bytes(),
+        );
+        process.send(
+            CuptiStallReason { number: 2 },
+            format!("{STALL_PREFIX}wait_not_issued").as_bytes(),
+        );
+        let sampled = [(1, 5), (2, 3)].map(|(reason, samples)| SampledPc {
+            code: 1,
+            function: 0,
+            offset: 16,
+            samples,
+            reason,
+        });
+        process.send(
+            CuptiPcSamples {
+                ordinal: 0,
+                ticks: 10,
+                dropped: 0,
+                in_driver: 0,
+            },
+            bytemuck::bytes_of(&sampled),
+        );
         let samples = process.finish().stored.pc_samples;
-        assert_eq!(Vec::from_iter(samples.iter().map(|sample| sample.count)), [5]);
+        assert_eq!(
+            Vec::from_iter(samples.iter().map(|sample| sample.count)),
+            [5]
+        );
     }
 }

@@ -20,7 +20,13 @@ impl StringTable {
     /// Notes what lies at `address` from now on. An address is used again after a library's unloading.
     pub fn define(&mut self, address: u64, text: &str) {
         if self.get(address) != Some(text) {
-            self.0.insert(address, SentString { text: text.into(), kernel_name: None });
+            self.0.insert(
+                address,
+                SentString {
+                    text: text.into(),
+                    kernel_name: None,
+                },
+            );
         }
     }
 
@@ -30,8 +36,16 @@ impl StringTable {
     }
 
     /// The run's name for the kernel whose symbol is at `address`.
-    pub fn kernel_name(&mut self, address: u64, events: &mut ProcessEvents, part: &mut PartWriter) -> NameId {
-        let unknown = || SentString { text: "[kernel]".into(), kernel_name: None };
+    pub fn kernel_name(
+        &mut self,
+        address: u64,
+        events: &mut ProcessEvents,
+        part: &mut PartWriter,
+    ) -> NameId {
+        let unknown = || SentString {
+            text: "[kernel]".into(),
+            kernel_name: None,
+        };
         let SentString { text, kernel_name } = self.0.entry(address).or_insert_with(unknown);
         *kernel_name.get_or_insert_with(|| {
             let demangled = kymo_symbols::demangle(text);

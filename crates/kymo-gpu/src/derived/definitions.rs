@@ -67,7 +67,9 @@ fn explain(file: &str, name: &str, text: &str, error: ExpressionError) -> String
     let before = String::from_iter(before.chars().skip(hidden).map(printable));
     let after = String::from_iter(after.chars().take(EXCERPT_CHARACTERS).map(printable));
     let reason = error.reason;
-    format!("{file}: the expression of {name:?}, at column {column}: {reason}: {before}<HERE>{after}")
+    format!(
+        "{file}: the expression of {name:?}, at column {column}: {reason}: {before}<HERE>{after}"
+    )
 }
 
 /// All known derived counters and sets. Of two definitions of a name for one chip, the later holds.
@@ -137,7 +139,11 @@ impl Definitions {
             Yaml::Integer(number) => number.to_string(),
             // A counter with a block is the hardware's own. Its vendor's library finds it by name.
             Yaml::BadValue if !variant["block"].is_badvalue() => return Ok(()),
-            _ => return Err(format!("{file}: {name:?} has no expression. {LAYOUT_ADVICE}")),
+            _ => {
+                return Err(format!(
+                    "{file}: {name:?} has no expression. {LAYOUT_ADVICE}"
+                ));
+            }
         };
         let description = counter["description"].as_str().unwrap_or_default();
         self.add_expression(file, name, description, &text, architectures)
@@ -161,7 +167,10 @@ impl Definitions {
             architectures,
             file: file.into(),
         };
-        self.by_name.entry(name.into()).or_default().push(definition);
+        self.by_name
+            .entry(name.into())
+            .or_default()
+            .push(definition);
         Ok(())
     }
 
@@ -246,7 +255,12 @@ rocprofiler-sdk:
         let mut definitions = Definitions::shipped().unwrap();
         let yaml = "dram_read_bytes: {architectures: {gfx950: {expression: MINE}}}";
         definitions.add("mine.yaml", yaml).unwrap();
-        let text = |chip| &definitions.find("dram_read_bytes", &[chip, "amd"]).unwrap().text;
+        let text = |chip| {
+            &definitions
+                .find("dram_read_bytes", &[chip, "amd"])
+                .unwrap()
+                .text
+        };
         assert_eq!(text("gfx950"), "MINE");
         assert_eq!(text("gfx942"), "1024 * FETCH_SIZE");
     }

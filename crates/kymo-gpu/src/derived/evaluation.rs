@@ -173,7 +173,9 @@ mod tests {
         for xcc in 0..xccs {
             for instance in 0..instances {
                 let number = scale * f64::from(10 * xcc + instance + 1);
-                value.instances.insert([xcc, 0, 0, 0, 0, 0, instance], number);
+                value
+                    .instances
+                    .insert([xcc, 0, 0, 0, 0, 0, instance], number);
             }
         }
         value
@@ -190,7 +192,9 @@ mod tests {
             ..Device::default()
         };
         let additivity = Total;
-        let counters = totals.into_iter().map(|(name, value)| (name, Measurement { value, additivity }));
+        let counters = totals
+            .into_iter()
+            .map(|(name, value)| (name, Measurement { value, additivity }));
         let inputs = FormulaInputs {
             counters: counters.collect(),
             device: Some(&device),
@@ -210,7 +214,11 @@ mod tests {
             ("ONE", CounterValue::single(6.0)),
             ("ONE__HIGH_RES", CounterValue::single(100.0)),
         ];
-        compute(&plan(&[("X", text), ("HALF", "A / 2")]).unwrap(), totals, true)
+        compute(
+            &plan(&[("X", text), ("HALF", "A / 2")]).unwrap(),
+            totals,
+            true,
+        )
     }
 
     #[test]
@@ -245,7 +253,10 @@ mod tests {
     fn a_reduction_merges_the_listed_dimensions_or_all() {
         for (text, expected) in [
             ("reduce(A, sum)", (42.0, Total)),
-            ("reduce(A, avr) + reduce(B,min) * reduce(A , max)", (33.0, Level)),
+            (
+                "reduce(A, avr) + reduce(B,min) * reduce(A , max)",
+                (33.0, Level),
+            ),
             ("reduce(A, max, [DIMENSION_INSTANCE])", (16.0, Level)),
             ("reduce(A, min, [DIMENSION_XCC])", (6.0, Level)),
             ("reduce(A, avr, [DIMENSION_INSTANCE]) * C", (26.0, Level)),
@@ -258,7 +269,10 @@ mod tests {
     fn a_selection_keeps_the_instances_that_pass_every_filter() {
         let both = "select(A, [DIMENSION_XCC=[1], DIMENSION_INSTANCE=[2]])";
         assert_eq!(value_of(both), Some((13.0, Total)));
-        assert_eq!(value_of("select(A, [DIMENSION_INSTANCE=[0,2]])"), Some((28.0, Total)));
+        assert_eq!(
+            value_of("select(A, [DIMENSION_INSTANCE=[0,2]])"),
+            Some((28.0, Total))
+        );
         assert_eq!(value_of("select(A, [DIMENSION_XCC=[2]])"), None);
     }
 

@@ -84,7 +84,9 @@ impl Planner<'_> {
         if has_usable_member {
             return Ok(());
         }
-        let chips = members.first().map(|first| self.definitions.chips_of(first));
+        let chips = members
+            .first()
+            .map(|first| self.definitions.chips_of(first));
         let chips = chips.unwrap_or_default().join(", ");
         let own = self.chip.first().unwrap_or(&"");
         Err(format!(

@@ -74,7 +74,8 @@ impl CounterValue {
     pub fn reduce(&self, reduction: Reduction, dimensions: DimensionSet) -> Self {
         let mut groups = BTreeMap::<InstancePosition, Vec<f64>>::new();
         for (position, number) in &self.instances {
-            let group = std::array::from_fn(|axis| if dimensions[axis] { 0 } else { position[axis] });
+            let group =
+                std::array::from_fn(|axis| if dimensions[axis] { 0 } else { position[axis] });
             groups.entry(group).or_default().push(*number);
         }
         let mut instances = BTreeMap::new();

@@ -107,20 +107,36 @@ impl LaunchMatcher {
         if known.is_some_and(|known| known.start <= call.start) {
             return;
         }
-        let launching = LaunchingCall { thread: call.origin.thread, start: call.start, range };
+        let launching = LaunchingCall {
+            thread: call.origin.thread,
+            start: call.start,
+            range,
+        };
         insert_bounded(&mut self.calls, call.correlation, launching, MAX_CALLS);
     }
 
     /// Remembers a node that was made in `range`, or that is a copy of a known one.
     pub fn add_node(&mut self, id: u64, copy_of: u64, range: Option<RangeId>) {
         let inherited = self.nodes.get(&copy_of).copied();
-        let origin = inherited.unwrap_or(NodeOrigin { first_id: id, range });
+        let origin = inherited.unwrap_or(NodeOrigin {
+            first_id: id,
+            range,
+        });
         insert_bounded(&mut self.nodes, id, origin, MAX_NODES);
     }
 
     /// Takes work and its hardware counters, and writes what is ready.
-    pub fn add_work(&mut self, event: GpuEvent, counts: Option<AttachedValues>, output: &mut WorkOutput) {
-        self.waiting.push_back(WaitingWork { event, counts, age: 0 });
+    pub fn add_work(
+        &mut self,
+        event: GpuEvent,
+        counts: Option<AttachedValues>,
+        output: &mut WorkOutput,
+    ) {
+        self.waiting.push_back(WaitingWork {
+            event,
+            counts,
+            age: 0,
+        });
         while self.release_first(Overdue::Excess, output) {}
     }
 
@@ -146,10 +162,19 @@ impl LaunchMatcher {
             return false;
         };
         let call = self.calls.get(&event.correlation);
-        let node = event.origin.node.and_then(|node| self.nodes.get(&node.id)).copied();
-        let stack = self.stacks.find(node.map(|node| node.first_id), event.correlation);
+        let node = event
+            .origin
+            .node
+            .and_then(|node| self.nodes.get(&node.id))
+            .copied();
+        let stack = self
+            .stacks
+            .find(node.map(|node| node.first_id), event.correlation);
         // Work is kept if the recording was on at its launch.
-        let is_recorded = output.part.gate().admits(call.map_or(event.start, |call| call.start));
+        let is_recorded = output
+            .part
+            .gate()
+            .admits(call.map_or(event.start, |call| call.start));
         // Only what runs on a stream must have a call. Work between recording windows may have none,
         // and so may work that knows its thread, as ROCm's can be launched without HIP.
         let needs_call = event.stream().is_some() && is_recorded && event.origin.thread.is_none();
@@ -186,8 +211,11 @@ impl LaunchMatcher {
         }
 
         write_event(output.stream, &event, counts.as_ref(), output.part);
-        output.collectives.add_work(&event, how_launched(node, call), output.part);
-        self.projections.add(&event, range, output.stream, output.part);
+        output
+            .collectives
+            .add_work(&event, how_launched(node, call), output.part);
+        self.projections
+            .add(&event, range, output.stream, output.part);
         true
     }
 
@@ -195,7 +223,8 @@ impl LaunchMatcher {
     pub fn store_gaps(&self, part: &mut PartWriter) {
         let unlinked = self.unlinked;
         if unlinked > 0 {
-            let text = format!("{unlinked} GPU operations have no recorded call that launched them");
+            let text =
+                format!("{unlinked} GPU operations have no recorded call that launched them");
             part.add_gap(Gap::counted("gpu_work_without_call", unlinked, text));
         }
         let ClockShifts { count, largest } = self.shifts;
@@ -214,7 +243,10 @@ fn how_launched(node: Option<NodeOrigin>, call: Option<&LaunchingCall>) -> Optio
         return Some(Launched::AsNode(node.first_id));
     }
     let call = call?;
-    Some(Launched::Directly { thread: call.thread?, time: call.start })
+    Some(Launched::Directly {
+        thread: call.thread?,
+        time: call.start,
+    })
 }
 
 #[cfg(test)]
@@ -349,11 +381,19 @@ mod tests {
         bench.matcher.add_node(2 << 32, 1 << 32, None);
         bench.call(1, 7, 10);
         let mut kernel = bench.recorder.kernel("replayed", 1, 100, 110);
-        kernel.origin.node = Some(GraphNode { id: 2 << 32, range: None });
+        kernel.origin.node = Some(GraphNode {
+            id: 2 << 32,
+            range: None,
+        });
         bench.with_output(|matcher, output| matcher.add_work(kernel, None, output));
         let recorded = bench.finish();
         let range = recorded.event("replayed").origin.node.unwrap().range;
-        let names = Vec::from_iter(recorded.run.range_names(range).map(|name| recorded.run.text(name)));
+        let names = Vec::from_iter(
+            recorded
+                .run
+                .range_names(range)
+                .map(|name| recorded.run.text(name)),
+        );
         assert_eq!(names, ["capture"]);
     }
 }

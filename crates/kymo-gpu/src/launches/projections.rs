@@ -34,7 +34,13 @@ pub struct Projections {
 impl Projections {
     /// Takes the next `work`, which was launched in `range`. Writes the projections on its stream
     /// that it does not belong to, as those are complete.
-    pub fn add(&mut self, work: &GpuEvent, range: Option<&Arc<RangeInstance>>, out: &mut GpuStream, part: &mut PartWriter) {
+    pub fn add(
+        &mut self,
+        work: &GpuEvent,
+        range: Option<&Arc<RangeInstance>>,
+        out: &mut GpuStream,
+        part: &mut PartWriter,
+    ) {
         let Some((device, stream)) = work.stream() else {
             return;
         };
@@ -42,13 +48,16 @@ impl Projections {
         if work.correlation == 0 || (range.is_none() && self.open.is_empty()) {
             return;
         }
-        let mut ranges = Vec::from_iter(std::iter::successors(range, |range| range.parent.as_ref()));
+        let mut ranges =
+            Vec::from_iter(std::iter::successors(range, |range| range.parent.as_ref()));
         ranges.reverse();
 
         let key = StreamKey { device, stream };
         let open = self.open.entry(key).or_default();
         let pairs = open.iter().zip(&ranges);
-        let shared = pairs.take_while(|(open, range)| Arc::ptr_eq(&open.range, range)).count();
+        let shared = pairs
+            .take_while(|(open, range)| Arc::ptr_eq(&open.range, range))
+            .count();
         write_and_drop(key, open, shared, out, part);
 
         for projection in open.iter_mut() {
@@ -56,7 +65,10 @@ impl Projections {
             projection.span.end = projection.span.end.max(work.end);
         }
         for range in &ranges[shared..] {
-            open.push(Projection { range: Arc::clone(range), span: TimeSpan::of(work) });
+            open.push(Projection {
+                range: Arc::clone(range),
+                span: TimeSpan::of(work),
+            });
         }
     }
 
@@ -69,7 +81,13 @@ impl Projections {
 }
 
 /// Writes and removes a stream's `open` projections from `first_depth` inwards.
-fn write_and_drop(key: StreamKey, open: &mut Vec<Projection>, first_depth: usize, out: &mut GpuStream, part: &mut PartWriter) {
+fn write_and_drop(
+    key: StreamKey,
+    open: &mut Vec<Projection>,
+    first_depth: usize,
+    out: &mut GpuStream,
+    part: &mut PartWriter,
+) {
     let StreamKey { device, stream } = key;
     for (depth, projection) in (first_depth as u32..).zip(open.drain(first_depth..)) {
         let event = GpuEvent {
@@ -77,8 +95,15 @@ fn write_and_drop(key: StreamKey, open: &mut Vec<Projection>, first_depth: usize
             start: projection.span.start,
             end: projection.span.end,
             correlation: 0,
-            origin: Origin { range: Some(projection.range.path), ..Origin::default() },
-            work: Work::Projection { device, stream, depth },
+            origin: Origin {
+                range: Some(projection.range.path),
+                ..Origin::default()
+            },
+            work: Work::Projection {
+                device,
+                stream,
+                depth,
+            },
         };
         out.push(&event, part);
     }
@@ -91,10 +116,21 @@ mod tests {
     use super::*;
     use crate::testing::TestRecorder;
 
-    fn instance(name: &str, parent: Option<&Arc<RangeInstance>>, part: &mut PartWriter) -> Arc<RangeInstance> {
+    fn instance(
+        name: &str,
+        parent: Option<&Arc<RangeInstance>>,
+        part: &mut PartWriter,
+    ) -> Arc<RangeInstance> {
         let name = part.name(Category::Nvtx, name);
-        let path = part.range(RangePath { parent: parent.map(|parent| parent.path), name });
-        Arc::new(RangeInstance { parent: parent.cloned(), path, name })
+        let path = part.range(RangePath {
+            parent: parent.map(|parent| parent.path),
+            name,
+        });
+        Arc::new(RangeInstance {
+            parent: parent.cloned(),
+            path,
+            name,
+        })
     }
 
     #[test]
@@ -105,11 +141,19 @@ mod tests {
         let second = instance("step", Some(&epoch), &mut recorder.part);
         let mut out = GpuStream::new(recorder.process);
         let mut projections = Projections::default();
-        for (start, range) in [(10, Some(&first)), (30, Some(&first)), (50, Some(&second)), (70, None)] {
+        for (start, range) in [
+            (10, Some(&first)),
+            (30, Some(&first)),
+            (50, Some(&second)),
+            (70, None),
+        ] {
             let kernel = recorder.kernel("kernel", 1, start, start + 5);
             projections.add(&kernel, range, &mut out, &mut recorder.part);
         }
         out.flush(&mut recorder.part);
-        assert_eq!(recorder.finish().timeline(), ["step 10..35", "epoch 10..55", "step 50..55"]);
+        assert_eq!(
+            recorder.finish().timeline(),
+            ["step 10..35", "epoch 10..55", "step 50..55"]
+        );
     }
 }

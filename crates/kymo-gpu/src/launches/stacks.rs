@@ -67,7 +67,11 @@ impl LaunchStacks {
             let Some(StackState::SameAs(id)) = self.by_node.get(node) else {
                 return false;
             };
-            let state = self.shared.get(id).copied().unwrap_or(StackState::Unwound(None));
+            let state = self
+                .shared
+                .get(id)
+                .copied()
+                .unwrap_or(StackState::Unwound(None));
             if state == StackState::Awaited {
                 return true;
             }
@@ -87,7 +91,10 @@ mod tests {
     const SHARED: u64 = SHARED_STACK | 9;
 
     fn unwound(leaf: u32) -> StackState {
-        StackState::Unwound(Some(Stack { callers: None, leaf: LocationId(leaf) }))
+        StackState::Unwound(Some(Stack {
+            callers: None,
+            leaf: LocationId(leaf),
+        }))
     }
 
     #[test]

@@ -30,7 +30,12 @@ mod tests {
 
     #[test]
     fn only_a_domain_of_the_programs_own_is_part_of_the_name() {
-        let name = |domain| marker_name(MarkerTexts { domain, text: b"step" });
+        let name = |domain| {
+            marker_name(MarkerTexts {
+                domain,
+                text: b"step",
+            })
+        };
         assert_eq!(name(b""), "step");
         assert_eq!(name(b"NCCL"), "step");
         assert_eq!(name(b"solver"), "solver:step");

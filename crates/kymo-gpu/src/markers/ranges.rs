@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use kymo_abi::gpu::{Marker, MarkerKind, MarkerTexts};
 use kymo_abi::runtime::{TORCH_KEY, domain_key};
-use kymo_store::{Gap, GpuEvent, GpuStream, MarkedRange, Nanos, Origin, PartWriter, ThreadId, Ticks, Work};
+use kymo_store::{
+    Gap, GpuEvent, GpuStream, MarkedRange, Nanos, Origin, PartWriter, ThreadId, Ticks, Work,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::names::{category_of, marker_name};
@@ -54,13 +56,22 @@ impl ForwardOperators {
     }
 
     fn get(&self, key: u64) -> Option<Arc<RangeInstance>> {
-        self.newer.get(&key).or_else(|| self.older.get(&key)).cloned()
+        self.newer
+            .get(&key)
+            .or_else(|| self.older.get(&key))
+            .cloned()
     }
 }
 
 impl MarkedRanges {
     /// Applies the process's next marker.
-    pub fn add_marker(&mut self, marker: Marker, texts: MarkerTexts, stream: &mut GpuStream, context: &mut impl Context) {
+    pub fn add_marker(
+        &mut self,
+        marker: Marker,
+        texts: MarkerTexts,
+        stream: &mut GpuStream,
+        context: &mut impl Context,
+    ) {
         let time = context.time(Ticks(marker.ticks));
         let thread = context.thread(marker.tid, time);
         let part = context.part();
@@ -90,7 +101,8 @@ impl MarkedRanges {
             }
             MarkerKind::Pop | MarkerKind::Leave => self.pop(marker, thread, time, stream, part),
             MarkerKind::Forward => {
-                if let Some(operator) = self.threads.get(&thread).and_then(ThreadRanges::innermost) {
+                if let Some(operator) = self.threads.get(&thread).and_then(ThreadRanges::innermost)
+                {
                     self.forwards.insert(marker.key, operator);
                 }
             }
@@ -105,7 +117,14 @@ impl MarkedRanges {
     }
 
     /// The event for a range that begins at `time`, and has no length yet.
-    fn new_range(&mut self, marker: Marker, texts: MarkerTexts, thread: ThreadId, time: Nanos, part: &mut PartWriter) -> GpuEvent {
+    fn new_range(
+        &mut self,
+        marker: Marker,
+        texts: MarkerTexts,
+        thread: ThreadId,
+        time: Nanos,
+        part: &mut PartWriter,
+    ) -> GpuEvent {
         let mut name = marker_name(texts);
         if self.names.len() < MAX_NAMES {
             self.names.insert(name.clone());
@@ -125,12 +144,22 @@ impl MarkedRanges {
             start: time,
             end: time,
             correlation: 0,
-            origin: Origin { thread: Some(thread), ..Origin::default() },
+            origin: Origin {
+                thread: Some(thread),
+                ..Origin::default()
+            },
             work: Work::Range(range),
         }
     }
 
-    fn pop(&mut self, marker: Marker, thread: ThreadId, time: Nanos, stream: &mut GpuStream, part: &mut PartWriter) {
+    fn pop(
+        &mut self,
+        marker: Marker,
+        thread: ThreadId,
+        time: Nanos,
+        stream: &mut GpuStream,
+        part: &mut PartWriter,
+    ) {
         let key = marker.key;
         let ranges = self.threads.entry(thread).or_default();
         let lingering = match marker.kind {
@@ -161,7 +190,8 @@ impl MarkedRanges {
 
     /// Forgets the threads whose ranges all ended long ago.
     pub fn forget_idle_threads(&mut self) {
-        self.threads.retain(|_, ranges| ranges.is_needed(self.latest_time));
+        self.threads
+            .retain(|_, ranges| ranges.is_needed(self.latest_time));
     }
 
     /// Ends the ranges that are still open when the process ends at `time`.
@@ -184,7 +214,11 @@ impl MarkedRanges {
 
     /// Stores a gap for each kind of marker that could not be applied.
     pub fn store_gaps(&self, part: &mut PartWriter) {
-        let Self { unbalanced, overflowed, .. } = *self;
+        let Self {
+            unbalanced,
+            overflowed,
+            ..
+        } = *self;
         if unbalanced > 0 {
             let text = format!(
                 "{unbalanced} pop(s) of marked ranges had no push, and are ignored. Check that they \
@@ -226,20 +260,38 @@ mod tests {
         fn new() -> Self {
             let recorder = TestRecorder::new();
             let stream = GpuStream::new(recorder.process);
-            Self { recorder, ranges: MarkedRanges::default(), stream, tid: 1 }
+            Self {
+                recorder,
+                ranges: MarkedRanges::default(),
+                stream,
+                tid: 1,
+            }
         }
 
         fn mark(&mut self, ticks: u64, kind: MarkerKind, key: u64, text: &str) {
-            let marker = Marker { kind, ticks, tid: self.tid, key, bytes: None };
-            let texts = MarkerTexts { domain: b"", text: text.as_bytes() };
-            self.ranges.add_marker(marker, texts, &mut self.stream, &mut self.recorder);
+            let marker = Marker {
+                kind,
+                ticks,
+                tid: self.tid,
+                key,
+                bytes: None,
+            };
+            let texts = MarkerTexts {
+                domain: b"",
+                text: text.as_bytes(),
+            };
+            self.ranges
+                .add_marker(marker, texts, &mut self.stream, &mut self.recorder);
         }
 
         /// Writes a kernel with this name, in the range that its launch at `time` belongs to.
         fn launch(&mut self, time: u64, name: &str) {
             let thread = self.recorder.thread(self.tid, Nanos(time));
             let mut kernel = self.recorder.kernel(name, 1, time, time);
-            kernel.origin.range = self.ranges.innermost_at(thread, Nanos(time)).map(|range| range.path);
+            kernel.origin.range = self
+                .ranges
+                .innermost_at(thread, Nanos(time))
+                .map(|range| range.path);
             self.stream.push(&kernel, &mut self.recorder.part);
         }
 
@@ -284,7 +336,8 @@ mod tests {
             program.launch(time, name);
         }
         let recorded = program.finish();
-        let ranges = ["before", "deep", "shallow", "after"].map(|name| recorded.ranges_around(name));
+        let ranges =
+            ["before", "deep", "shallow", "after"].map(|name| recorded.ranges_around(name));
         assert_eq!(ranges, ["", "outer/inner", "outer", ""]);
     }
 
@@ -354,7 +407,10 @@ mod tests {
         program.mark(50, Push, TORCH_KEY, "MmBackward");
         program.mark(50, Backward, 42, "");
         program.launch(55, "gemm");
-        assert_eq!(program.finish().ranges_around("gemm"), "[backward]/Linear/mm/MmBackward");
+        assert_eq!(
+            program.finish().ranges_around("gemm"),
+            "[backward]/Linear/mm/MmBackward"
+        );
     }
 
     #[test]
@@ -375,6 +431,9 @@ mod tests {
         program.mark(10, Push, TORCH_KEY, "module");
         program.mark(20, Push, TORCH_CALL, "operator");
         program.mark(30, Pop, TORCH_CALL, "");
-        assert_eq!(program.finish().timeline(), ["operator 20..30", "module 10..30"]);
+        assert_eq!(
+            program.finish().timeline(),
+            ["operator 20..30", "module 10..30"]
+        );
     }
 }

@@ -10,7 +10,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use kymo_abi::runtime::domain_key;
-use kymo_store::{Category, GpuEvent, GpuStream, NameId, Nanos, PartWriter, RangeId, RangePath, Work};
+use kymo_store::{
+    Category, GpuEvent, GpuStream, NameId, Nanos, PartWriter, RangeId, RangePath, Work,
+};
 
 /// How many ranges can be open on a thread. A program may push and never pop.
 const MAX_DEPTH: usize = 256;
@@ -92,24 +94,42 @@ impl ThreadRanges {
 
     /// Whether a launch that is still to come could belong to one of the thread's ranges.
     pub fn is_needed(&self, now: Nanos) -> bool {
-        !self.open.is_empty() || self.last_change().is_some_and(|time| time.saturating_add(HISTORY) > now)
+        !self.open.is_empty()
+            || self
+                .last_change()
+                .is_some_and(|time| time.saturating_add(HISTORY) > now)
     }
 
     /// Opens a range, whose `event` has its name and its start.
-    pub fn push(&mut self, key: u64, mut event: GpuEvent, part: &mut PartWriter) -> Result<(), TooDeep> {
+    pub fn push(
+        &mut self,
+        key: u64,
+        mut event: GpuEvent,
+        part: &mut PartWriter,
+    ) -> Result<(), TooDeep> {
         if self.open.len() == MAX_DEPTH {
             self.excess += 1;
             return Err(TooDeep);
         }
         event.origin.range = self.open.last().map(|parent| parent.instance.path);
         let instance = self.new_instance(self.open.len(), event.name, None, part);
-        self.open.push(OpenRange { key, event, instance, forward: None });
+        self.open.push(OpenRange {
+            key,
+            event,
+            instance,
+            forward: None,
+        });
         self.note_change(event.start);
         Ok(())
     }
 
     /// Makes the innermost range the backward operator of `forward`.
-    pub fn tie_to_forward(&mut self, forward: Arc<RangeInstance>, time: Nanos, part: &mut PartWriter) {
+    pub fn tie_to_forward(
+        &mut self,
+        forward: Arc<RangeInstance>,
+        time: Nanos,
+        part: &mut PartWriter,
+    ) {
         let Some(mut range) = self.open.pop() else {
             return;
         };
@@ -128,22 +148,36 @@ impl ThreadRanges {
         forward: Option<&RangeInstance>,
         part: &mut PartWriter,
     ) -> Arc<RangeInstance> {
-        let parent = self.open[..depth].last().map(|range| range.instance.clone());
+        let parent = self.open[..depth]
+            .last()
+            .map(|range| range.instance.clone());
         let mut outer_path = parent.as_ref().map(|parent| parent.path);
         if forward.is_some() {
             let forwards = std::iter::successors(forward, |range| range.parent.as_deref());
             let mut names = Vec::from_iter(forwards.map(|range| range.name));
             names.push(part.name(Category::Symbol, RangePath::BACKWARD));
             for name in names.into_iter().rev() {
-                outer_path = Some(part.range(RangePath { parent: outer_path, name }));
+                outer_path = Some(part.range(RangePath {
+                    parent: outer_path,
+                    name,
+                }));
             }
         }
-        let path = part.range(RangePath { parent: outer_path, name });
+        let path = part.range(RangePath {
+            parent: outer_path,
+            name,
+        });
         Arc::new(RangeInstance { parent, path, name })
     }
 
     /// Ends and writes the innermost range with this key. Returns whether there was one.
-    pub fn pop(&mut self, key: u64, time: Nanos, stream: &mut GpuStream, part: &mut PartWriter) -> bool {
+    pub fn pop(
+        &mut self,
+        key: u64,
+        time: Nanos,
+        stream: &mut GpuStream,
+        part: &mut PartWriter,
+    ) -> bool {
         if self.excess > 0 {
             self.excess -= 1;
             return true;
@@ -169,7 +203,8 @@ impl ThreadRanges {
         // The ranges that were pushed after it go on, with paths that no longer include it.
         for depth in index..self.open.len() {
             let range = &self.open[depth];
-            self.open[depth].instance = self.new_instance(depth, range.event.name, range.forward.as_deref(), part);
+            self.open[depth].instance =
+                self.new_instance(depth, range.event.name, range.forward.as_deref(), part);
         }
         self.note_change(time);
         true
@@ -185,7 +220,10 @@ impl ThreadRanges {
     }
 
     fn note_change(&mut self, time: Nanos) {
-        self.history.push_back(HistoryEntry { since: time, innermost: self.innermost() });
+        self.history.push_back(HistoryEntry {
+            since: time,
+            innermost: self.innermost(),
+        });
         // The first entry holds until the second begins.
         while let Some(second) = self.history.get(1)
             && second.since.saturating_add(HISTORY) < time

@@ -3,7 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use kymo_store::{Category, CodeObject, DeviceId, Instruction, InstructionId, NameId, Packet, PartWriter, ProcessId};
+use kymo_store::{
+    Category, CodeObject, DeviceId, Instruction, InstructionId, NameId, Packet, PartWriter,
+    ProcessId,
+};
 use rustc_hash::FxHashMap;
 
 use super::machine::Machine;
@@ -65,19 +68,46 @@ pub struct LoadedCode {
 impl LoadedCode {
     /// Takes the record of a code object that has been loaded from `uri`.
     pub fn add_object(&mut self, record: &[u8], uri: &str) -> Result<(), Malformed> {
-        let CodeObjectRecord { id, agent, load_base, load_size, load_delta, .. } = payload::read(record)?;
+        let CodeObjectRecord {
+            id,
+            agent,
+            load_base,
+            load_size,
+            load_delta,
+            ..
+        } = payload::read(record)?;
         // The device gets its id only when the code is used.
-        let object = CodeObject { device: DeviceId(0), uri: uri.into(), load_base, load_size, load_delta };
-        self.objects.insert(id, LoadedObject { agent, object, is_stored: false, kernels_by_offset: BTreeMap::new() });
+        let object = CodeObject {
+            device: DeviceId(0),
+            uri: uri.into(),
+            load_base,
+            load_size,
+            load_delta,
+        };
+        self.objects.insert(
+            id,
+            LoadedObject {
+                agent,
+                object,
+                is_stored: false,
+                kernels_by_offset: BTreeMap::new(),
+            },
+        );
         Ok(())
     }
 
     /// Takes the record of a kernel in a loaded code object.
     pub fn add_kernel(&mut self, bytes: &[u8], symbol: &str) -> Result<(), Malformed> {
         let record: KernelRecord = payload::read(bytes)?;
-        let KernelRecord { id, code_object, .. } = record;
-        if let Some(loaded) = self.objects.get_mut(&code_object) && let Ok(entry) = payload::read_at::<u64>(bytes, KernelRecord::ENTRY_OFFSET) {
-            loaded.kernels_by_offset.insert(entry.wrapping_sub(loaded.object.load_base), id);
+        let KernelRecord {
+            id, code_object, ..
+        } = record;
+        if let Some(loaded) = self.objects.get_mut(&code_object)
+            && let Ok(entry) = payload::read_at::<u64>(bytes, KernelRecord::ENTRY_OFFSET)
+        {
+            loaded
+                .kernels_by_offset
+                .insert(entry.wrapping_sub(loaded.object.load_base), id);
         }
         let resources = KernelResources {
             registers: record.registers,
@@ -89,32 +119,68 @@ impl LoadedCode {
                 ..Packet::default()
             },
         };
-        self.kernels.insert(id, Kernel { symbol: symbol.into(), name: None, resources });
+        self.kernels.insert(
+            id,
+            Kernel {
+                symbol: symbol.into(),
+                name: None,
+                resources,
+            },
+        );
         Ok(())
     }
 
     /// Stores a code object at its first use. Most of those that libraries load are never used.
-    pub fn store_once(&mut self, id: u64, process: ProcessId, machine: &mut Machine, context: &mut impl Context) {
+    pub fn store_once(
+        &mut self,
+        id: u64,
+        process: ProcessId,
+        machine: &mut Machine,
+        context: &mut impl Context,
+    ) {
         let Some(loaded) = self.objects.get_mut(&id).filter(|loaded| !loaded.is_stored) else {
             return;
         };
         loaded.is_stored = true;
         if let Some(device) = machine.device(loaded.agent, context) {
-            context.part().code_object(process, id, CodeObject { device, ..loaded.object.clone() });
+            context.part().code_object(
+                process,
+                id,
+                CodeObject {
+                    device,
+                    ..loaded.object.clone()
+                },
+            );
         }
     }
 
     /// The name and the resources of a kernel that has run.
-    pub fn kernel(&mut self, id: u64, events: &mut ProcessEvents, part: &mut PartWriter) -> (NameId, KernelResources) {
-        let kernel = self.kernels.entry(id).or_insert_with(|| Kernel { symbol: "[kernel]".into(), ..Kernel::default() });
-        let name = kernel.name.unwrap_or_else(|| events.name_kernel(Category::RocmKernelDispatch, &kernel.symbol, &kernel.demangled(), part));
+    pub fn kernel(
+        &mut self,
+        id: u64,
+        events: &mut ProcessEvents,
+        part: &mut PartWriter,
+    ) -> (NameId, KernelResources) {
+        let kernel = self.kernels.entry(id).or_insert_with(|| Kernel {
+            symbol: "[kernel]".into(),
+            ..Kernel::default()
+        });
+        let name = kernel.name.unwrap_or_else(|| {
+            events.name_kernel(
+                Category::RocmKernelDispatch,
+                &kernel.symbol,
+                &kernel.demangled(),
+                part,
+            )
+        });
         kernel.name = Some(name);
         (name, kernel.resources)
     }
 
     /// The run's id for a sampled instruction.
     pub fn instruction(&mut self, mut location: Location, part: &mut PartWriter) -> InstructionId {
-        if self.instructions.len() >= MAX_INSTRUCTIONS && !self.instructions.contains_key(&location) {
+        if self.instructions.len() >= MAX_INSTRUCTIONS && !self.instructions.contains_key(&location)
+        {
             location = Location::default();
         }
         if let Some(id) = self.instructions.get(&location) {
@@ -126,7 +192,13 @@ impl LoadedCode {
     }
 
     /// An instruction is taken to belong to the last kernel that starts before it.
-    fn describe(&self, Location { code_object, offset }: Location) -> Instruction {
+    fn describe(
+        &self,
+        Location {
+            code_object,
+            offset,
+        }: Location,
+    ) -> Instruction {
         let mut function = String::new();
         if let Some(loaded) = self.objects.get(&code_object)
             && let Some((_, id)) = loaded.kernels_by_offset.range(..=offset).next_back()
@@ -134,18 +206,32 @@ impl LoadedCode {
         {
             function = kernel.demangled();
         }
-        Instruction { code_object, offset, function, ..Instruction::default() }
+        Instruction {
+            code_object,
+            offset,
+            function,
+            ..Instruction::default()
+        }
     }
 
     /// Returns the code objects that have samples, for the disassembler.
     pub fn finish(self) -> Vec<SampledCode> {
         let mut sampled = Vec::new();
         for (&id, loaded) in &self.objects {
-            let at = |offset| Location { code_object: id, offset };
+            let at = |offset| Location {
+                code_object: id,
+                offset,
+            };
             let own = self.instructions.range(at(0)..=at(u64::MAX));
-            let instructions = Vec::from_iter(own.map(|(location, id)| (*id, self.describe(*location))));
+            let instructions =
+                Vec::from_iter(own.map(|(location, id)| (*id, self.describe(*location))));
             if !instructions.is_empty() {
-                sampled.push(SampledCode { id, object: loaded.object.clone(), instructions, symbols: Vec::new() });
+                sampled.push(SampledCode {
+                    id,
+                    object: loaded.object.clone(),
+                    instructions,
+                    symbols: Vec::new(),
+                });
             }
         }
         sampled
@@ -160,11 +246,22 @@ mod tests {
     #[test]
     fn an_instruction_belongs_to_the_kernel_that_starts_last_before_it() {
         let mut code = LoadedCode::default();
-        code.add_object(&record_with(64, &[(8, 1), (40, 0x1000)]), "memory://").unwrap();
+        code.add_object(&record_with(64, &[(8, 1), (40, 0x1000)]), "memory://")
+            .unwrap();
         for (id, entry, symbol) in [(1, 0x1100, "first.kd"), (2, 0x1200, "second.kd")] {
-            code.add_kernel(&record_with(88, &[(8, id), (16, 1), (80, entry)]), symbol).unwrap();
+            code.add_kernel(&record_with(88, &[(8, id), (16, 1), (80, entry)]), symbol)
+                .unwrap();
         }
-        let function = |offset| code.describe(Location { code_object: 1, offset }).function;
-        assert_eq!([0xff, 0x100, 0x1ff, 0x200].map(function), ["", "first", "first", "second"]);
+        let function = |offset| {
+            code.describe(Location {
+                code_object: 1,
+                offset,
+            })
+            .function
+        };
+        assert_eq!(
+            [0xff, 0x100, 0x1ff, 0x200].map(function),
+            ["", "first", "first", "second"]
+        );
     }
 }

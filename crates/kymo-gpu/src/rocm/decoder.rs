@@ -3,11 +3,13 @@
 
 use kymo_abi::gpu::hardware::{MAX_COUNTERS, Service};
 use kymo_abi::gpu::rocm_items::{
-    Api, ApiCall, Buffer, CountedDispatch, CounterDefinition, DeviceCounts, DeviceInputs, DispatchCounts,
-    DroppedRecords, Item, ItemKind, Problem, ProblemReport, RcclCreated, RcclEnter, RcclLeave,
-    ServiceRefusal, SessionStart, UnknownCounter, WorkInFlight,
+    Api, ApiCall, Buffer, CountedDispatch, CounterDefinition, DeviceCounts, DeviceInputs,
+    DispatchCounts, DroppedRecords, Item, ItemKind, Problem, ProblemReport, RcclCreated, RcclEnter,
+    RcclLeave, ServiceRefusal, SessionStart, UnknownCounter, WorkInFlight,
 };
-use kymo_store::{Category, Gap, GpuEvent, Origin, PartWriter, PcLosses, ProcessId, Signatures, Ticks, Work};
+use kymo_store::{
+    Category, Gap, GpuEvent, Origin, PartWriter, PcLosses, ProcessId, Signatures, Ticks, Work,
+};
 use rustc_hash::FxHashMap;
 
 use super::code::LoadedCode;
@@ -50,7 +52,12 @@ pub struct RocmDecoder {
 
 impl RocmDecoder {
     /// Decodes a batch. A malformed item does not keep the others from being stored.
-    pub fn decode(&mut self, mut batch: &[u8], events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    pub fn decode(
+        &mut self,
+        mut batch: &[u8],
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         let mut result = Ok(());
         while !batch.is_empty() {
             let item = Item::take(&mut batch).ok_or(Malformed)?;
@@ -59,10 +66,19 @@ impl RocmDecoder {
         result
     }
 
-    fn add_item(&mut self, item: Item, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    fn add_item(
+        &mut self,
+        item: Item,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         let Item { kind, record, text } = item;
         let text = &*payload::text(text);
-        let mut work = WorkDecoder { machine: &mut self.machine, events, context };
+        let mut work = WorkDecoder {
+            machine: &mut self.machine,
+            events,
+            context,
+        };
         match kind {
             ItemKind::Dispatch => {
                 self.has_dispatches = true;
@@ -76,7 +92,9 @@ impl RocmDecoder {
                 events.counts.add_work(event);
             }
             ItemKind::Call => self.add_call(payload::read(record)?, text, events, context)?,
-            ItemKind::RcclEnter | ItemKind::RcclLeave | ItemKind::RcclCreated => self.add_rccl(kind, record, text, events, context)?,
+            ItemKind::RcclEnter | ItemKind::RcclLeave | ItemKind::RcclCreated => {
+                self.add_rccl(kind, record, text, events, context)?
+            }
 
             ItemKind::Start => self.start(payload::read(record)?, text, events, context),
             ItemKind::Agent => self.machine.add_agent(record, text),
@@ -91,12 +109,23 @@ impl RocmDecoder {
             ItemKind::Counts => {
                 let (DispatchCounts { dispatch }, sums) = payload::split(record)?;
                 let values = self.instances.take(dispatch, sums);
-                events.counts.add_kernel_counts(dispatch, values, None, context.part());
+                events
+                    .counts
+                    .add_kernel_counts(dispatch, values, None, context.part());
             }
             ItemKind::CounterDefinition => self.define_counter(record, text, context.part())?,
-            ItemKind::DeviceInputs => self.select_inputs(payload::read(record)?, text, events, context.part()),
+            ItemKind::DeviceInputs => {
+                self.select_inputs(payload::read(record)?, text, events, context.part())
+            }
             ItemKind::DeviceCounts => self.add_device_counts(record, events, context)?,
-            ItemKind::HostTrapSample | ItemKind::StochasticSample => pc_samples::add(kind, record, &mut self.code, &mut self.machine, events, context)?,
+            ItemKind::HostTrapSample | ItemKind::StochasticSample => pc_samples::add(
+                kind,
+                record,
+                &mut self.code,
+                &mut self.machine,
+                events,
+                context,
+            )?,
 
             ItemKind::InvalidSample => self.pc_losses.invalid += 1,
             ItemKind::InFlight => self.in_flight = payload::read::<WorkInFlight>(record)?.count,
@@ -104,7 +133,9 @@ impl RocmDecoder {
             ItemKind::Refusal => {
                 let ServiceRefusal { service, status } = payload::read(record)?;
                 let service = Service::from_wire(service as u32).ok_or(Malformed)?;
-                context.part().add_gap(refusals::of_service(service, status, text));
+                context
+                    .part()
+                    .add_gap(refusals::of_service(service, status, text));
             }
             ItemKind::Problem => {
                 let ProblemReport { problem } = payload::read(record)?;
@@ -120,14 +151,31 @@ impl RocmDecoder {
         Ok(())
     }
 
-    fn start(&mut self, start: SessionStart, counters: &str, events: &mut ProcessEvents, context: &mut impl Context) {
-        self.machine.set_clock(start.sdk_time, context.time(Ticks(start.ticks)));
+    fn start(
+        &mut self,
+        start: SessionStart,
+        counters: &str,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) {
+        self.machine
+            .set_clock(start.sdk_time, context.time(Ticks(start.ticks)));
         let counts = &mut events.counts;
-        counts.names = counters.split_terminator(',').take(MAX_COUNTERS).map(Into::into).collect();
+        counts.names = counters
+            .split_terminator(',')
+            .take(MAX_COUNTERS)
+            .map(Into::into)
+            .collect();
         counts.has_instances = counts.formulas.first_with_instances().is_some();
     }
 
-    fn add_call(&mut self, call: ApiCall, text: &str, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    fn add_call(
+        &mut self,
+        call: ApiCall,
+        text: &str,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         let category = match Api::from_wire(call.api as u32).ok_or(Malformed)? {
             Api::Hip => Category::HipApi,
             Api::Hsa => Category::HsaApi,
@@ -139,7 +187,10 @@ impl RocmDecoder {
         };
         let fields = Vec::from_iter(text.split_terminator('\0'));
         let (function, arguments) = fields.split_first().ok_or(Malformed)?;
-        if category == Category::HipApi && function.contains("Launch") && function.contains("Kernel") {
+        if category == Category::HipApi
+            && function.contains("Launch")
+            && function.contains("Kernel")
+        {
             self.kernel_launches += 1;
         }
         let part = context.part();
@@ -156,18 +207,36 @@ impl RocmDecoder {
         Ok(())
     }
 
-    fn add_rccl(&mut self, kind: ItemKind, record: &[u8], function: &str, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    fn add_rccl(
+        &mut self,
+        kind: ItemKind,
+        record: &[u8],
+        function: &str,
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         let tracker = &mut events.collectives;
         match kind {
             ItemKind::RcclCreated => {
                 let (created, arguments) = payload::split::<RcclCreated>(record)?;
-                self.rccl.create(created, RcclCall::new(function, arguments), tracker, context.part())
+                self.rccl.create(
+                    created,
+                    RcclCall::new(function, arguments),
+                    tracker,
+                    context.part(),
+                )
             }
             ItemKind::RcclEnter => {
                 let (RcclEnter { tid, time }, arguments) = payload::split(record)?;
                 let time = self.machine.time(time);
                 let thread = context.thread(tid as u32, time);
-                self.rccl.enter(thread, time, RcclCall::new(function, arguments), tracker, context.part())
+                self.rccl.enter(
+                    thread,
+                    time,
+                    RcclCall::new(function, arguments),
+                    tracker,
+                    context.part(),
+                )
             }
             _ => {
                 let RcclLeave { tid, time } = payload::read(record)?;
@@ -179,23 +248,45 @@ impl RocmDecoder {
         }
     }
 
-    fn define_counter(&mut self, record: &[u8], expression: &str, part: &mut PartWriter) -> Result<(), Malformed> {
+    fn define_counter(
+        &mut self,
+        record: &[u8],
+        expression: &str,
+        part: &mut PartWriter,
+    ) -> Result<(), Malformed> {
         let (CounterDefinition { gpu }, name) = payload::split(record)?;
         let counters = self.device_counters.entry(gpu).or_default();
         if let Err(error) = counters.define(&payload::text(name), expression) {
-            part.add_gap(Gap::new("gpu_counter_undefined", format!("A GPU counter is left out. {error}")));
+            part.add_gap(Gap::new(
+                "gpu_counter_undefined",
+                format!("A GPU counter is left out. {error}"),
+            ));
         }
         Ok(())
     }
 
-    fn select_inputs(&mut self, inputs: DeviceInputs, names: &str, events: &ProcessEvents, part: &mut PartWriter) {
+    fn select_inputs(
+        &mut self,
+        inputs: DeviceInputs,
+        names: &str,
+        events: &ProcessEvents,
+        part: &mut PartWriter,
+    ) {
         let counters = self.device_counters.entry(inputs.gpu).or_default();
         if let Err(error) = counters.select(&events.counts.names, names, inputs.constants) {
-            part.add_gap(Gap::new("gpu_counter_undefined", format!("A GPU's counters are left out. {error}")));
+            part.add_gap(Gap::new(
+                "gpu_counter_undefined",
+                format!("A GPU's counters are left out. {error}"),
+            ));
         }
     }
 
-    fn add_device_counts(&mut self, record: &[u8], events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+    fn add_device_counts(
+        &mut self,
+        record: &[u8],
+        events: &mut ProcessEvents,
+        context: &mut impl Context,
+    ) -> Result<(), Malformed> {
         let (DeviceCounts { gpu, time }, sums) = payload::split(record)?;
         let device = self.machine.device(gpu, context).ok_or(Malformed)?;
         let totals = self.instances.take(gpu, sums);
@@ -205,11 +296,20 @@ impl RocmDecoder {
         let interval = counters.read(&counts.names, description, self.machine.time(time), totals);
         counts.levels.insert_all(interval.levels);
         counts.describe_device(device, description);
-        counts.add_device_counts(device, interval.span, interval.values, COUNTER_CATEGORY, context.part());
+        counts.add_device_counts(
+            device,
+            interval.span,
+            interval.values,
+            COUNTER_CATEGORY,
+            context.part(),
+        );
         Ok(())
     }
 
-    fn note_dropped(&mut self, DroppedRecords { buffer, total }: DroppedRecords) -> Result<(), Malformed> {
+    fn note_dropped(
+        &mut self,
+        DroppedRecords { buffer, total }: DroppedRecords,
+    ) -> Result<(), Malformed> {
         match Buffer::from_wire(buffer as u32).ok_or(Malformed)? {
             Buffer::Work => self.dropped_work = total,
             Buffer::PcSamples => {
@@ -236,14 +336,19 @@ impl RocmDecoder {
                  Synchronise before exiting"
             );
             part.add_gap(Gap::counted("gpu_work_unfinished", count, text));
-        } else if let count @ 1.. = self.kernel_launches && !self.has_dispatches {
+        } else if let count @ 1.. = self.kernel_launches
+            && !self.has_dispatches
+        {
             let text = format!(
                 "A process made {count} kernel launch(es), and rocprofiler-sdk reported no kernel. Check \
                  that the launches succeed, and that no other GPU profiler runs"
             );
             part.add_gap(Gap::counted("rocm_kernels_unreported", count, text));
         }
-        for (count, what) in [(self.dropped_work, "GPU records"), (self.dropped_samples, "PC samples")] {
+        for (count, what) in [
+            (self.dropped_work, "GPU records"),
+            (self.dropped_samples, "PC samples"),
+        ] {
             if count > 0 {
                 let text = format!(
                     "{count} {what} were dropped by rocprofiler-sdk. Leave the recorder a free CPU, or \
@@ -265,20 +370,48 @@ mod tests {
     use crate::testing::{Recorded, TestProcess, record_with};
 
     fn item(kind: ItemKind, record: &[u8], text: &str) -> Vec<u8> {
-        [bytes_of(&ItemHeader::new(kind, record.len(), text.len())), record, text.as_bytes()].concat()
+        [
+            bytes_of(&ItemHeader::new(kind, record.len(), text.len())),
+            record,
+            text.as_bytes(),
+        ]
+        .concat()
     }
 
     /// Decodes `items` for a process with the GPU 5, whose SDK's clock is 1000 ahead of the run's.
     fn decode(items: &[Vec<u8>]) -> Recorded {
         let mut process = TestProcess::new();
-        process.send(RocmItems, &item(ItemKind::Start, bytes_of(&SessionStart { ticks: 1, sdk_time: 1001 }), ""));
-        process.send(RocmItems, &item(ItemKind::Agent, &record_with(296, &[(8, 5), (16, 2)]), "MI300"));
+        process.send(
+            RocmItems,
+            &item(
+                ItemKind::Start,
+                bytes_of(&SessionStart {
+                    ticks: 1,
+                    sdk_time: 1001,
+                }),
+                "",
+            ),
+        );
+        process.send(
+            RocmItems,
+            &item(
+                ItemKind::Agent,
+                &record_with(296, &[(8, 5), (16, 2)]),
+                "MI300",
+            ),
+        );
         process.send(RocmItems, &items.concat());
         process.finish()
     }
 
     fn launch() -> Vec<u8> {
-        let call = ApiCall { api: Api::Hip as u64, correlation: 3, tid: 1, start: 1010, end: 1020 };
+        let call = ApiCall {
+            api: Api::Hip as u64,
+            correlation: 3,
+            tid: 1,
+            start: 1010,
+            end: 1020,
+        };
         item(ItemKind::Call, bytes_of(&call), "hipLaunchKernel")
     }
 
@@ -298,19 +431,49 @@ mod tests {
 
     #[test]
     fn a_release_frees_what_its_address_was_allocated_with() {
-        let record = |time, agent, address, bytes| record_with(88, &[(48, time), (56, time), (64, agent), (72, address), (80, bytes)]);
+        let record = |time, agent, address, bytes| {
+            record_with(
+                88,
+                &[
+                    (48, time),
+                    (56, time),
+                    (64, agent),
+                    (72, address),
+                    (80, bytes),
+                ],
+            )
+        };
         let recorded = decode(&[
-            item(ItemKind::Allocation, &record(1010, 5, 0x100, 64), "MEMORY_ALLOCATION_ALLOCATE"),
-            item(ItemKind::Allocation, &record(1020, 5, 0, 999), "MEMORY_ALLOCATION_ALLOCATE"),
-            item(ItemKind::Allocation, &record(1030, 0, 0x100, 0), "MEMORY_ALLOCATION_FREE"),
+            item(
+                ItemKind::Allocation,
+                &record(1010, 5, 0x100, 64),
+                "MEMORY_ALLOCATION_ALLOCATE",
+            ),
+            item(
+                ItemKind::Allocation,
+                &record(1020, 5, 0, 999),
+                "MEMORY_ALLOCATION_ALLOCATE",
+            ),
+            item(
+                ItemKind::Allocation,
+                &record(1030, 0, 0x100, 0),
+                "MEMORY_ALLOCATION_FREE",
+            ),
         ]);
-        assert_eq!(Vec::from_iter(recorded.stored.readings.iter().map(|reading| reading.value)), [64.0, 0.0]);
+        assert_eq!(
+            Vec::from_iter(recorded.stored.readings.iter().map(|reading| reading.value)),
+            [64.0, 0.0]
+        );
     }
 
     #[test]
     fn a_migration_is_named_by_its_direction_and_its_cause() {
         let record = record_with(72, &[(16, 1010), (24, 1020), (48, 4096), (64, 5)]);
-        let recorded = decode(&[item(ItemKind::Migration, &record, "PAGE_MIGRATE_PAGEFAULT_GPU")]);
+        let recorded = decode(&[item(
+            ItemKind::Migration,
+            &record,
+            "PAGE_MIGRATE_PAGEFAULT_GPU",
+        )]);
         assert_eq!(recorded.timeline(), ["Migration HtoD (fault) 10..20"]);
     }
 }

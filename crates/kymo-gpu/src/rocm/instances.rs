@@ -19,7 +19,12 @@ impl PendingInstances {
         let (InstanceValues { owner }, values) = payload::split(record)?;
         let counters = self.0.entry(owner).or_default();
         counters.resize_with(MAX_COUNTERS, Default::default);
-        for InstanceValue { position, counter, value } in items(values) {
+        for InstanceValue {
+            position,
+            counter,
+            value,
+        } in items(values)
+        {
             let counter = counters.get_mut(usize::from(counter)).ok_or(Malformed)?;
             *counter.instances.entry(position).or_default() += value;
         }
@@ -40,9 +45,15 @@ mod tests {
 
     #[test]
     fn instances_replace_the_next_sums_of_their_owner_only() {
-        let values = [0, 1].map(|index| InstanceValue { position: [index; 7], counter: 0, value: 2.0 });
+        let values = [0, 1].map(|index| InstanceValue {
+            position: [index; 7],
+            counter: 0,
+            value: 2.0,
+        });
         let mut pending = PendingInstances::default();
-        pending.add(&[bytes_of(&InstanceValues { owner: 7 }), bytes_of(&values)].concat()).unwrap();
+        pending
+            .add(&[bytes_of(&InstanceValues { owner: 7 }), bytes_of(&values)].concat())
+            .unwrap();
         let instances_of = |owner| pending.take(owner, bytes_of(&4.0f64))[0].instances.len();
         assert_eq!([8, 7, 7].map(instances_of), [1, 2, 1]);
     }

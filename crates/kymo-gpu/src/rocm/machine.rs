@@ -42,7 +42,9 @@ impl Machine {
 
     /// Takes the SDK's record of an agent, and keeps it if that is a GPU.
     pub fn add_agent(&mut self, record: &[u8], product: &str) {
-        if payload::read_at(record, TYPE) == Ok(GPU) && let Ok(handle) = payload::read_at(record, HANDLE) {
+        if payload::read_at(record, TYPE) == Ok(GPU)
+            && let Ok(handle) = payload::read_at(record, HANDLE)
+        {
             let node = property(record, Device::NODE).unwrap_or(0);
             let device = Device::amd(node, product, |name: &str| property(record, name));
             self.gpus.insert(handle, Gpu { device, id: None });

@@ -10,22 +10,42 @@ use crate::context::Context;
 use crate::payload::{self, Malformed};
 
 /// Makes the event for a migration, a page fault or an eviction. `operation` is its name in AMD's SDK.
-pub fn event_of(kind: ItemKind, record: &[u8], operation: &str, machine: &mut Machine, context: &mut impl Context) -> Result<GpuEvent, Malformed> {
+pub fn event_of(
+    kind: ItemKind,
+    record: &[u8],
+    operation: &str,
+    machine: &mut Machine,
+    context: &mut impl Context,
+) -> Result<GpuEvent, Malformed> {
     let (header, rest) = payload::split::<DriverHeader>(record)?;
     let (name, work) = match kind {
         ItemKind::Migration => {
             let copy = transfer(payload::read(rest)?, machine, context)?;
             let direction = copy.name().trim_start_matches("Memcpy ");
-            (format!("Migration {direction} ({})", migration_cause(operation)), Work::Copy(copy))
+            (
+                format!("Migration {direction} ({})", migration_cause(operation)),
+                Work::Copy(copy),
+            )
         }
         ItemKind::PageFault => {
             let PageFault { agent, address } = payload::read(rest)?;
-            ("GPU page fault".into(), Work::Fault { device: machine.device(agent, context), address })
+            (
+                "GPU page fault".into(),
+                Work::Fault {
+                    device: machine.device(agent, context),
+                    address,
+                },
+            )
         }
         _ => {
-            let cause = operation.rsplit_once("EVICT_").map_or(operation, |(_, cause)| cause);
+            let cause = operation
+                .rsplit_once("EVICT_")
+                .map_or(operation, |(_, cause)| cause);
             let device = machine.device(payload::read(rest)?, context);
-            (format!("Queue eviction ({cause})"), Work::Fault { device, address: 0 })
+            (
+                format!("Queue eviction ({cause})"),
+                Work::Fault { device, address: 0 },
+            )
         }
     };
     let start = machine.time(header.start);
@@ -39,7 +59,11 @@ pub fn event_of(kind: ItemKind, record: &[u8], operation: &str, machine: &mut Ma
     })
 }
 
-fn transfer(migration: Migration, machine: &mut Machine, context: &mut impl Context) -> Result<Transfer, Malformed> {
+fn transfer(
+    migration: Migration,
+    machine: &mut Machine,
+    context: &mut impl Context,
+) -> Result<Transfer, Malformed> {
     let source = machine.device(migration.source, context);
     let destination = machine.device(migration.destination, context);
     Ok(Transfer {
@@ -47,7 +71,9 @@ fn transfer(migration: Migration, machine: &mut Machine, context: &mut impl Cont
         stream: 0,
         source,
         destination,
-        bytes: migration.end_address.saturating_sub(migration.start_address),
+        bytes: migration
+            .end_address
+            .saturating_sub(migration.start_address),
         is_pageable: false,
     })
 }

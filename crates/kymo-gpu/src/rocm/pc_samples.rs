@@ -29,14 +29,31 @@ const STALL_REASONS: &[&str] = &[
 const STALL_BITS: u32 = 15;
 
 /// Stores a sample of either kind, if it was taken while the recording was on.
-pub fn add(kind: ItemKind, record: &[u8], code: &mut LoadedCode, machine: &mut Machine, events: &mut ProcessEvents, context: &mut impl Context) -> Result<(), Malformed> {
+pub fn add(
+    kind: ItemKind,
+    record: &[u8],
+    code: &mut LoadedCode,
+    machine: &mut Machine,
+    events: &mut ProcessEvents,
+    context: &mut impl Context,
+) -> Result<(), Malformed> {
     let mut stochastic = None;
     let (wave, dispatch, block, index_in_block) = if kind == ItemKind::StochasticSample {
         let (sample, _) = *stochastic.insert(payload::split::<StochasticSample>(record)?);
-        (sample.wave, sample.dispatch, sample.block, sample.index_in_block)
+        (
+            sample.wave,
+            sample.dispatch,
+            sample.block,
+            sample.index_in_block,
+        )
     } else {
         let sample: HostTrapSample = payload::read(record)?;
-        (sample.wave, sample.dispatch, sample.block, sample.index_in_block)
+        (
+            sample.wave,
+            sample.dispatch,
+            sample.block,
+            sample.index_in_block,
+        )
     };
     let time = machine.time(dispatch.time);
     if !context.part().gate().admits(time) {
@@ -48,10 +65,21 @@ pub fn add(kind: ItemKind, record: &[u8], code: &mut LoadedCode, machine: &mut M
         time,
         count: 1,
         issue: stochastic.map(|(sample, rest)| issue(sample, rest, part)),
-        instruction: code.instruction(Location { code_object: wave.code_object, offset: wave.offset }, part),
+        instruction: code.instruction(
+            Location {
+                code_object: wave.code_object,
+                offset: wave.offset,
+            },
+            part,
+        ),
         dispatch: dispatch.dispatch,
         correlation: dispatch.correlation,
-        wave: Wave { lanes: wave.lanes, place: wave.hardware_id, block, index_in_block: index_in_block.into() },
+        wave: Wave {
+            lanes: wave.lanes,
+            place: wave.hardware_id,
+            block,
+            index_in_block: index_in_block.into(),
+        },
     };
     events.pc_samples.push(&sample, part);
     Ok(())

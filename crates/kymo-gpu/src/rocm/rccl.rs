@@ -8,7 +8,10 @@ use std::hash::{BuildHasher, RandomState};
 
 use bytemuck::Pod;
 use kymo_abi::gpu::rocm_items::RcclCreated;
-use kymo_store::{Communicator, CommunicatorHandle, Gap, Nanos, Operation, PartWriter, SplitOrder, ThreadId, fingerprint};
+use kymo_store::{
+    Communicator, CommunicatorHandle, Gap, Nanos, Operation, PartWriter, SplitOrder, ThreadId,
+    fingerprint,
+};
 use rustc_hash::FxHashMap;
 
 use crate::collectives::calls::{LibraryCall, OperationCall};
@@ -33,7 +36,10 @@ pub struct RcclCall<'a> {
 impl<'a> RcclCall<'a> {
     /// `sdk_payload` is the SDK's struct for the call, in which the arguments follow its own size.
     pub fn new(function: &'a str, sdk_payload: &'a [u8]) -> Self {
-        Self { function, arguments: sdk_payload.get(size_of::<u64>()..).unwrap_or_default() }
+        Self {
+            function,
+            arguments: sdk_payload.get(size_of::<u64>()..).unwrap_or_default(),
+        }
     }
 
     fn argument<T: Pod>(self, offset: usize) -> Result<T, Malformed> {
@@ -54,13 +60,35 @@ struct ArgumentOffsets {
 impl ArgumentOffsets {
     fn of(operation: Operation) -> Self {
         use Operation::*;
-        let plain = Self { count: Some(16), data_type: 24, peer: None, communicator: 32 };
+        let plain = Self {
+            count: Some(16),
+            data_type: 24,
+            peer: None,
+            communicator: 32,
+        };
         match operation {
             AllReduce | AllGather | ReduceScatter | AllToAll => plain,
-            Broadcast | Gather | Scatter => Self { peer: Some(28), ..plain },
-            Reduce => Self { peer: Some(32), communicator: 40, ..plain },
-            AllToAllV => Self { count: None, data_type: 48, peer: None, communicator: 56 },
-            Send | Receive => Self { count: Some(8), data_type: 16, peer: Some(20), communicator: 24 },
+            Broadcast | Gather | Scatter => Self {
+                peer: Some(28),
+                ..plain
+            },
+            Reduce => Self {
+                peer: Some(32),
+                communicator: 40,
+                ..plain
+            },
+            AllToAllV => Self {
+                count: None,
+                data_type: 48,
+                peer: None,
+                communicator: 56,
+            },
+            Send | Receive => Self {
+                count: Some(8),
+                data_type: 16,
+                peer: Some(20),
+                communicator: 24,
+            },
         }
     }
 }
@@ -99,16 +127,34 @@ pub struct RcclDecoder {
 
 impl RcclDecoder {
     /// Notes that a thread enters RCCL. It does so even if the arguments are malformed, as it will leave.
-    pub fn enter(&mut self, thread: ThreadId, time: Nanos, call: RcclCall, tracker: &mut CollectiveTracker, part: &mut PartWriter) -> Result<(), Malformed> {
+    pub fn enter(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        call: RcclCall,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) -> Result<(), Malformed> {
         let result = self.read_call(call, tracker, part);
         let call = *result.as_ref().unwrap_or(&LibraryCall::Other);
         if let Some(exchange) = self.exchanges.get_mut(&thread) {
             exchange.depth += 1;
-            if let LibraryCall::Operation(inner) = call && inner.operation == Operation::Send {
+            if let LibraryCall::Operation(inner) = call
+                && inner.operation == Operation::Send
+            {
                 exchange.call.bytes = exchange.call.bytes.saturating_add(inner.bytes);
             }
-        } else if let LibraryCall::Operation(call) = call && call.operation == Operation::AllToAllV {
-            self.exchanges.insert(thread, UnevenExchange { call, start: time, depth: 0 });
+        } else if let LibraryCall::Operation(call) = call
+            && call.operation == Operation::AllToAllV
+        {
+            self.exchanges.insert(
+                thread,
+                UnevenExchange {
+                    call,
+                    start: time,
+                    depth: 0,
+                },
+            );
         } else {
             tracker.enter(thread, time, call, part);
         }
@@ -116,28 +162,50 @@ impl RcclDecoder {
     }
 
     /// Notes that a thread returns from the function that it entered last.
-    pub fn leave(&mut self, thread: ThreadId, time: Nanos, tracker: &mut CollectiveTracker, part: &mut PartWriter) {
-        if let Some(exchange) = self.exchanges.get_mut(&thread) && exchange.depth > 0 {
+    pub fn leave(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) {
+        if let Some(exchange) = self.exchanges.get_mut(&thread)
+            && exchange.depth > 0
+        {
             exchange.depth -= 1;
             return;
         }
         if let Some(exchange) = self.exchanges.remove(&thread) {
-            tracker.enter(thread, exchange.start, LibraryCall::Operation(exchange.call), part);
+            tracker.enter(
+                thread,
+                exchange.start,
+                LibraryCall::Operation(exchange.call),
+                part,
+            );
         }
         tracker.leave(thread, time);
     }
 
-    fn read_call(&mut self, call: RcclCall, tracker: &mut CollectiveTracker, part: &mut PartWriter) -> Result<LibraryCall, Malformed> {
-        let Some(operation) = Operation::of_function(call.function.trim_end_matches("WithBias")) else {
+    fn read_call(
+        &mut self,
+        call: RcclCall,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) -> Result<LibraryCall, Malformed> {
+        let Some(operation) = Operation::of_function(call.function.trim_end_matches("WithBias"))
+        else {
             if matches!(call.function, "ncclCommDestroy" | "ncclCommAbort") {
                 self.communicators.remove(&call.argument(0)?);
             }
             return Ok(LibraryCall::without_operation(call.function));
         };
         let offsets = ArgumentOffsets::of(operation);
-        let count: u64 = offsets.count.map_or(Ok(0), |offset| call.argument(offset))?;
+        let count: u64 = offsets
+            .count
+            .map_or(Ok(0), |offset| call.argument(offset))?;
         let data_type: u32 = call.argument(offsets.data_type)?;
-        let Some(communicator) = self.find(call.argument(offsets.communicator)?, tracker, part) else {
+        let Some(communicator) = self.find(call.argument(offsets.communicator)?, tracker, part)
+        else {
             self.unidentified_calls += 1;
             return Ok(LibraryCall::Other);
         };
@@ -151,7 +219,13 @@ impl RcclDecoder {
     }
 
     /// Notes that `call` has made a communicator.
-    pub fn create(&mut self, created: RcclCreated, call: RcclCall, tracker: &mut CollectiveTracker, part: &mut PartWriter) -> Result<(), Malformed> {
+    pub fn create(
+        &mut self,
+        created: RcclCreated,
+        call: RcclCall,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) -> Result<(), Malformed> {
         let communicator = match call.function {
             // (comms, ndev, devlist)
             "ncclCommInitAll" => {
@@ -159,7 +233,12 @@ impl RcclDecoder {
                 if created.index == 0 {
                     self.last_local_id = RandomState::new().hash_one(());
                 }
-                Communicator { id: self.last_local_id, rank: Some(created.index as u32), size: Some(call.argument(8)?), split: None }
+                Communicator {
+                    id: self.last_local_id,
+                    rank: Some(created.index as u32),
+                    size: Some(call.argument(8)?),
+                    split: None,
+                }
             }
             "ncclCommSplit" => match self.split(call, tracker, part)? {
                 Some(communicator) => communicator,
@@ -182,7 +261,12 @@ impl RcclDecoder {
     }
 
     /// Describes what `ncclCommSplit(comm, color, key, ...)` makes, if it makes anything known.
-    fn split(&mut self, call: RcclCall, tracker: &mut CollectiveTracker, part: &mut PartWriter) -> Result<Option<Communicator>, Malformed> {
+    fn split(
+        &mut self,
+        call: RcclCall,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) -> Result<Option<Communicator>, Malformed> {
         let colour: u32 = call.argument(8)?;
         let key: i32 = call.argument(12)?;
         let Some(parent) = self.find(call.argument(0)?, tracker, part) else {
@@ -200,16 +284,35 @@ impl RcclDecoder {
         }))
     }
 
-    fn define(&mut self, pointer: u64, communicator: Communicator, tracker: &mut CollectiveTracker, part: &mut PartWriter) {
+    fn define(
+        &mut self,
+        pointer: u64,
+        communicator: Communicator,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) {
         self.last_handle += 1;
-        self.communicators.insert(pointer, LiveCommunicator { handle: self.last_handle, splits: 0 });
+        self.communicators.insert(
+            pointer,
+            LiveCommunicator {
+                handle: self.last_handle,
+                splits: 0,
+            },
+        );
         tracker.define(self.last_handle, communicator, part);
     }
 
     /// Looks a pointer up. A new one is that of an unfinished split, which is certain only if there is
     /// just one of those.
-    fn find(&mut self, pointer: u64, tracker: &mut CollectiveTracker, part: &mut PartWriter) -> Option<&mut LiveCommunicator> {
-        if let [communicator] = self.unfinished[..] && !self.communicators.contains_key(&pointer) {
+    fn find(
+        &mut self,
+        pointer: u64,
+        tracker: &mut CollectiveTracker,
+        part: &mut PartWriter,
+    ) -> Option<&mut LiveCommunicator> {
+        if let [communicator] = self.unfinished[..]
+            && !self.communicators.contains_key(&pointer)
+        {
             self.unfinished.clear();
             self.define(pointer, communicator, tracker, part);
         }
@@ -243,9 +346,21 @@ mod tests {
         let parent = 0x1000 + rank;
         let init = record_with(144, &[(8, 4), (12, 0xabc), (140, rank)]);
         let split = record_with(16, &[(0, parent), (8, colour)]);
-        for (pointer, function, arguments) in [(parent, "ncclCommInitRank", &init), (0x2000, "ncclCommSplit", &split)] {
+        for (pointer, function, arguments) in [
+            (parent, "ncclCommInitRank", &init),
+            (0x2000, "ncclCommSplit", &split),
+        ] {
             let created = RcclCreated { pointer, index: 0 };
-            rccl.create(created, RcclCall { function, arguments }, &mut tracker, &mut recorder.part).unwrap();
+            rccl.create(
+                created,
+                RcclCall {
+                    function,
+                    arguments,
+                },
+                &mut tracker,
+                &mut recorder.part,
+            )
+            .unwrap();
         }
         tracker.communicator(rccl.last_handle).unwrap().id
     }

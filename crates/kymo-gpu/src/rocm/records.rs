@@ -205,10 +205,37 @@ mod tests {
 
     #[test]
     fn the_fields_lie_where_the_headers_have_them() {
-        assert_eq!((offset_of!(DispatchRecord, agent), offset_of!(DispatchRecord, threads)), (64, 116));
-        assert_eq!((offset_of!(CopyRecord, bytes), offset_of!(AllocationRecord, bytes)), (72, 80));
-        assert_eq!((offset_of!(ScratchRecord, timing), size_of::<DriverHeader>()), (56, 40));
-        assert_eq!((offset_of!(CodeObjectRecord, load_base), offset_of!(KernelRecord, registers)), (40, 60));
-        assert_eq!((offset_of!(HostTrapSample, index_in_block), offset_of!(StochasticSample, snapshot)), (84, 96));
+        assert_eq!(
+            (
+                offset_of!(DispatchRecord, agent),
+                offset_of!(DispatchRecord, threads)
+            ),
+            (64, 116)
+        );
+        assert_eq!(
+            (
+                offset_of!(CopyRecord, bytes),
+                offset_of!(AllocationRecord, bytes)
+            ),
+            (72, 80)
+        );
+        assert_eq!(
+            (offset_of!(ScratchRecord, timing), size_of::<DriverHeader>()),
+            (56, 40)
+        );
+        assert_eq!(
+            (
+                offset_of!(CodeObjectRecord, load_base),
+                offset_of!(KernelRecord, registers)
+            ),
+            (40, 60)
+        );
+        assert_eq!(
+            (
+                offset_of!(HostTrapSample, index_in_block),
+                offset_of!(StochasticSample, snapshot)
+            ),
+            (84, 96)
+        );
     }
 }

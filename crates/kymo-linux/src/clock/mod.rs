@@ -8,5 +8,5 @@ pub mod namespace;
 mod system;
 mod tsc;
 
-pub use system::{anchor, cpu_time, now, own_cpu_time, read, thread_cpu_time, cpu_time_in};
-pub use tsc::{TscClock, Segment};
+pub use system::{anchor, cpu_time, cpu_time_in, now, own_cpu_time, read, thread_cpu_time};
+pub use tsc::{Segment, TscClock};

@@ -65,7 +65,11 @@ pub fn with_threads_stopped<T: Send + Serialize + DeserializeOwned>(
     Ok(result)
 }
 
-fn stop_all(pid: u32, earlier: &RestartedWaits, restarted: &mut RestartedWaits) -> io::Result<Vec<Stopped>> {
+fn stop_all(
+    pid: u32,
+    earlier: &RestartedWaits,
+    restarted: &mut RestartedWaits,
+) -> io::Result<Vec<Stopped>> {
     let deadline = Instant::now() + STOP_TIMEOUT;
     let mut seen = FxHashSet::default();
     let mut stopped = Vec::new();

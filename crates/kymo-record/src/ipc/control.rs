@@ -54,7 +54,11 @@ struct Answer {
 impl Answer {
     /// The run's folder, which holds the part's.
     fn run(&self) -> PathBuf {
-        self.file_in_run.ancestors().nth(2).unwrap_or(&self.file_in_run).into()
+        self.file_in_run
+            .ancestors()
+            .nth(2)
+            .unwrap_or(&self.file_in_run)
+            .into()
     }
 }
 
@@ -93,7 +97,11 @@ impl Controlled {
     }
 
     /// Copies the first part to `first`, and each other one to a new part, which is added to `siblings`.
-    fn copy_parts(&self, first: &Destination, siblings: &mut Vec<Destination>) -> kymo_store::Result<()> {
+    fn copy_parts(
+        &self,
+        first: &Destination,
+        siblings: &mut Vec<Destination>,
+    ) -> kymo_store::Result<()> {
         for (index, part) in self.parts.iter().enumerate() {
             if index > 0 {
                 siblings.push(first.sibling()?);
@@ -142,7 +150,9 @@ fn control_run(run: &Path, command: ControlCommand) -> Result<Controlled, Error>
             None => parts.push(file),
         }
     }
-    let first = answers.first().ok_or_else(|| Error::NoRecorder(format!("{run:?}")))?;
+    let first = answers
+        .first()
+        .ok_or_else(|| Error::NoRecorder(format!("{run:?}")))?;
     Ok(Controlled {
         is_recording: answers.iter().any(|answer| answer.is_recording),
         unreached,
@@ -153,7 +163,9 @@ fn control_run(run: &Path, command: ControlCommand) -> Result<Controlled, Error>
 
 fn ask_own_recorder(command: ControlCommand) -> Result<Answer, Error> {
     let variable = std::env::var(RECORDER_VARIABLE).unwrap_or_default();
-    let socket = AgentConfig::parse(variable.as_bytes()).socket.ok_or(Error::NoRunNamed)?;
+    let socket = AgentConfig::parse(variable.as_bytes())
+        .socket
+        .ok_or(Error::NoRunNamed)?;
     ask(socket, command).map_err(|_| Error::NoRecorder("this command".into()))
 }
 
@@ -165,9 +177,18 @@ fn ask(socket_name: &[u8], command: ControlCommand) -> io::Result<Answer> {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
     socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
-    send(&socket, &ControlRequest { command: command as u64 }, &[], None)?;
+    send(
+        &socket,
+        &ControlRequest {
+            command: command as u64,
+        },
+        &[],
+        None,
+    )?;
     let (ControlAnswer { is_recording }, paths) = receive(&socket)?;
-    let mut paths = paths.split(|byte| *byte == 0).map(|path| PathBuf::from(OsStr::from_bytes(path)));
+    let mut paths = paths
+        .split(|byte| *byte == 0)
+        .map(|path| PathBuf::from(OsStr::from_bytes(path)));
     let file_in_run = paths.next().unwrap_or_default();
     Ok(Answer {
         is_recording: is_recording != 0,
@@ -186,14 +207,18 @@ impl PendingCommand {
     /// Reads the command that has been sent over `socket`.
     pub fn receive(socket: UnixStream) -> io::Result<Self> {
         let (ControlRequest { command }, _) = receive(&socket)?;
-        let command = *ControlCommand::ALL.get(command as usize).ok_or(io::ErrorKind::InvalidData)?;
+        let command = *ControlCommand::ALL
+            .get(command as usize)
+            .ok_or(io::ErrorKind::InvalidData)?;
         Ok(Self { socket, command })
     }
 
     /// Says that the command is done. `control_files` has the file in the run, and then any in a spool.
     pub fn answer(self, is_recording: bool, control_files: &[PathBuf]) {
         let paths = Vec::from_iter(control_files.iter().map(|file| file.as_os_str().as_bytes()));
-        let answer = ControlAnswer { is_recording: is_recording.into() };
+        let answer = ControlAnswer {
+            is_recording: is_recording.into(),
+        };
         // The sender may have given up.
         let _ = send(&self.socket, &answer, &paths.join(&0), None);
     }

@@ -8,21 +8,32 @@ use std::os::unix::net::UnixStream;
 
 use kymo_abi::handshake::{Frame, FrameBody, Step};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
 /// The longest payload that is accepted from another process.
 const MAX_PAYLOAD: u32 = 16 << 10;
 
 /// Sends a frame and its payload, and passes `file` to the other process along with them.
-pub fn send(mut socket: &UnixStream, body: &impl FrameBody, payload: &[u8], file: Option<BorrowedFd>) -> io::Result<()> {
+pub fn send(
+    mut socket: &UnixStream,
+    body: &impl FrameBody,
+    payload: &[u8],
+    file: Option<BorrowedFd>,
+) -> io::Result<()> {
     let frame = Frame::new(body, payload.len()).encode();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if file.is_some() {
         control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
     }
-    let sent = sendmsg(socket, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)?;
+    let sent = sendmsg(
+        socket,
+        &[IoSlice::new(&frame)],
+        &mut control,
+        SendFlags::NOSIGNAL,
+    )?;
     socket.write_all(&frame[sent..])?;
     socket.write_all(payload)
 }
@@ -40,7 +51,12 @@ pub fn receive_with_file(socket: &UnixStream) -> io::Result<(Frame, Option<Owned
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::DONTWAIT;
-    recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags)?;
+    recvmsg(
+        socket,
+        &mut [IoSliceMut::new(&mut bytes)],
+        &mut control,
+        flags,
+    )?;
     let file = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
         _ => None,
@@ -50,7 +66,10 @@ pub fn receive_with_file(socket: &UnixStream) -> io::Result<(Frame, Option<Owned
 
 /// Reads the payload that follows `frame`, and returns it with the frame's body. Fails with
 /// `InvalidData` if the frame holds no `Body`, or announces too much.
-pub fn read_payload<Body: FrameBody>(mut socket: &UnixStream, frame: Frame) -> io::Result<(Body, Vec<u8>)> {
+pub fn read_payload<Body: FrameBody>(
+    mut socket: &UnixStream,
+    frame: Frame,
+) -> io::Result<(Body, Vec<u8>)> {
     let body = frame.body().filter(|_| frame.payload_bytes <= MAX_PAYLOAD);
     let body = body.ok_or(io::ErrorKind::InvalidData)?;
     let mut payload = vec![0; frame.payload_bytes as usize];
@@ -69,11 +88,23 @@ pub fn peek_step(socket: &UnixStream) -> rustix::io::Result<Option<Step>> {
 /// Who is at the other end. The pid is 0 for a process outside our PID namespace, which is why this
 /// does not use rustix, whose type for a pid cannot hold that.
 pub fn peer_of(socket: &UnixStream) -> io::Result<libc::ucred> {
-    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let mut peer = libc::ucred {
+        pid: 0,
+        uid: u32::MAX,
+        gid: u32::MAX,
+    };
     let mut bytes = size_of_val(&peer) as libc::socklen_t;
     let target = (&raw mut peer).cast();
     // SAFETY: the call fills at most `bytes` of `peer`.
-    let status = unsafe { libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, target, &mut bytes) };
+    let status = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            target,
+            &mut bytes,
+        )
+    };
     if status != 0 {
         return Err(io::Error::last_os_error());
     }
@@ -99,7 +130,13 @@ mod tests {
     #[test]
     fn an_oversized_payload_is_refused() {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        send(&theirs, &KernelQuery {}, &[0; MAX_PAYLOAD as usize + 1], None).unwrap();
+        send(
+            &theirs,
+            &KernelQuery {},
+            &[0; MAX_PAYLOAD as usize + 1],
+            None,
+        )
+        .unwrap();
         let error = receive::<KernelQuery>(&ours).unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::InvalidData);
     }

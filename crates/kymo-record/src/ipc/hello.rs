@@ -48,7 +48,9 @@ impl Hello {
         let (frame, file) = frames::receive_with_file(socket)?;
         let file = file.ok_or_else(no_shared_memory)?;
         let (sent, identity) = match frames::read_payload::<handshake::Hello>(socket, frame) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => return Err(no_shared_memory()),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(no_shared_memory());
+            }
             result => result?,
         };
         let unless_zero = |pid: u32| (pid != 0).then_some(pid);
@@ -110,7 +112,9 @@ impl Identity {
     /// Reads texts that each end with a zero byte. An empty one parts the variables from the arguments.
     fn parse(bytes: &[u8]) -> Self {
         let bytes = bytes.strip_suffix(&[0]).unwrap_or(bytes);
-        let mut texts = bytes.split(|byte| *byte == 0).map(|text| String::from_utf8_lossy(text).into_owned());
+        let mut texts = bytes
+            .split(|byte| *byte == 0)
+            .map(|text| String::from_utf8_lossy(text).into_owned());
         Self {
             executable: texts.next().unwrap_or_default(),
             rank_variables: texts.by_ref().take_while(|text| !text.is_empty()).collect(),
@@ -133,7 +137,10 @@ mod tests {
 
     #[test]
     fn a_command_that_is_cut_keeps_its_last_word() {
-        assert_eq!(Identity::parse(b"/bin/app\0\0app\0--lo").arguments, ["app", "--lo"]);
+        assert_eq!(
+            Identity::parse(b"/bin/app\0\0app\0--lo").arguments,
+            ["app", "--lo"]
+        );
         assert_eq!(Identity::parse(b""), Identity::default());
     }
 }

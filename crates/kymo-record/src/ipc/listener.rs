@@ -130,7 +130,10 @@ impl Listener {
 
     /// The descriptors that become readable when there is something to accept.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let connections = self.waiting.iter().map(|connection| connection.socket.as_fd());
+        let connections = self
+            .waiting
+            .iter()
+            .map(|connection| connection.socket.as_fd());
         connections.chain(self.sockets().map(AsFd::as_fd))
     }
 
@@ -180,7 +183,10 @@ impl Listener {
     fn new_connections(&self) -> Vec<io::Result<UnixStream>> {
         // An `accept` in vain still makes a socket, which takes far longer than this `poll`.
         let is_ready = |socket: &&UnixListener| {
-            poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+            poll(
+                &mut [PollFd::new(socket, PollFlags::IN)],
+                Some(&Timespec::default()),
+            ) != Ok(0)
         };
         let mut connections = Vec::new();
         for socket in self.sockets().filter(is_ready) {
@@ -203,7 +209,12 @@ impl Listener {
         let peer = peer_of(&socket).map_err(|_| another_user())?;
         let pid = peer.pid as u32;
         let is_trusted = peer.uid == geteuid().as_raw() || Some(peer.uid) == self.guest_user;
-        if !is_trusted && !self.table.as_ref().is_some_and(|table| table.has_process(pid)) {
+        if !is_trusted
+            && !self
+                .table
+                .as_ref()
+                .is_some_and(|table| table.has_process(pid))
+        {
             return Err(another_user());
         }
         let _ = socket.set_read_timeout(Some(READ_TIMEOUT));
@@ -234,7 +245,9 @@ impl Connection {
         }
         match next_step {
             Err(Errno::AGAIN) if self.accepted_at.elapsed() < SILENCE_TIMEOUT => return Some(self),
-            Ok(Some(_)) if self.may_only_say_hello => arrivals.push(Arrival::Refusal(another_user())),
+            Ok(Some(_)) if self.may_only_say_hello => {
+                arrivals.push(Arrival::Refusal(another_user()))
+            }
             Ok(Some(Step::Control)) => {
                 arrivals.extend(PendingCommand::receive(self.socket).map(Arrival::Control));
             }
@@ -290,14 +303,19 @@ mod tests {
         let [Arrival::Request(request)] = &listener.accept()[..] else {
             panic!("one request is expected");
         };
-        assert_eq!((request.step, request.pid), (Step::Kernel, std::process::id()));
+        assert_eq!(
+            (request.step, request.pid),
+            (Step::Kernel, std::process::id())
+        );
     }
 
     #[test]
     fn processes_that_hang_up_without_a_hello_are_reported_once() {
         let mut listener = Listener::open().unwrap();
         for _ in 0..3 {
-            connect(&listener).shutdown(std::net::Shutdown::Both).unwrap();
+            connect(&listener)
+                .shutdown(std::net::Shutdown::Both)
+                .unwrap();
         }
         assert!(matches!(listener.accept()[..], [Arrival::Refusal(_)]));
     }

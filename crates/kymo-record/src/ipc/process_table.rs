@@ -33,7 +33,10 @@ impl SharedTable {
     /// Creates an empty table. Processes check that its file is named after the recorder's socket.
     pub fn create(socket_name: &str) -> io::Result<Arc<Self>> {
         let file = SharedFile::create(socket_name, size_of::<ProcessTable>())?;
-        Ok(Arc::new(Self { file, created_ticks: kymo_abi::ticks() }))
+        Ok(Arc::new(Self {
+            file,
+            created_ticks: kymo_abi::ticks(),
+        }))
     }
 
     /// The path by which processes open the table.
@@ -58,7 +61,12 @@ impl SharedTable {
 
     /// Whether the process `pid` has a slot.
     pub fn has_process(&self, pid: u32) -> bool {
-        pid != 0 && self.table().slots.iter().any(|slot| slot.pid.load(Relaxed) == pid)
+        pid != 0
+            && self
+                .table()
+                .slots
+                .iter()
+                .any(|slot| slot.pid.load(Relaxed) == pid)
     }
 
     /// Takes the newly filled slots for which `is_wanted(pid, start_ticks)` holds.
@@ -73,7 +81,12 @@ impl SharedTable {
             } else if is_wanted(pid, start_ticks) {
                 self.table().take(index);
                 let start_ticks = start_ticks.min(kymo_abi::ticks());
-                taken.push(TakenSlot { table: self.clone(), index, pid, start_ticks });
+                taken.push(TakenSlot {
+                    table: self.clone(),
+                    index,
+                    pid,
+                    start_ticks,
+                });
             }
         }
         taken

@@ -25,16 +25,13 @@ pub enum ProcessChange {
 
 /// The start of an *image*, which is one process from its start or an `exec` to the next or its end.
 pub struct ImageStart {
-    /// The process, by its id in the recording.
-    pub process: ProcessId,
     /// The process, by its system id.
     pub pid: u32,
     pub time: u64,
     pub executable: PathBuf,
     /// The system id of the process that this one is a fork of.
     pub forked_from: Option<u32>,
-    /// Whether an earlier image of this process has just ended.
-    pub replaces_image: bool,
+
     /// Whether the image has ring buffers. One without is idle, and has no patches either.
     pub has_rings: bool,
     /// Whether the process's environment gives it a rank in a parallel job.

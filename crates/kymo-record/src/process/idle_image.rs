@@ -23,7 +23,12 @@ pub struct IdleImage {
 impl IdleImage {
     /// An image whose root region is not open yet.
     pub fn new(slot: TakenSlot, is_fork: bool, root: RootRegion) -> Self {
-        Self { slot, is_fork, root, main_stack: None }
+        Self {
+            slot,
+            is_fork,
+            root,
+            main_stack: None,
+        }
     }
 
     /// Opens the root region, as soon as the recording windows at its start are known.
@@ -36,15 +41,24 @@ impl IdleImage {
     fn open_root(&mut self, threads: &mut Threads, recording: &mut Recording) -> &mut ShadowStack {
         self.main_stack.get_or_insert_with(|| {
             let name = self.slot.thread_name();
-            let thread = threads.find_or_add(self.slot.pid, &name, self.root.start, &mut recording.part);
+            let thread =
+                threads.find_or_add(self.slot.pid, &name, self.root.start, &mut recording.part);
             self.root.open(thread, recording)
         })
     }
 
     /// Hands the main thread over, as the program now has rings. Its root region goes on.
-    pub fn into_main_thread(mut self, threads: &mut Threads, recording: &mut Recording) -> MainThread {
+    pub fn into_main_thread(
+        mut self,
+        threads: &mut Threads,
+        recording: &mut Recording,
+    ) -> MainThread {
         self.open_root(threads, recording);
-        MainThread { root: Some(self.root), idle_stack: self.main_stack, is_fork: self.is_fork }
+        MainThread {
+            root: Some(self.root),
+            idle_stack: self.main_stack,
+            is_fork: self.is_fork,
+        }
     }
 
     /// The program's call of `exit`, once it has made that.
@@ -60,7 +74,13 @@ impl IdleImage {
     }
 
     /// Ends the root region at `time`.
-    pub fn finish(mut self, time: u64, root_ending: Ending, threads: &mut Threads, recording: &mut Recording) {
+    pub fn finish(
+        mut self,
+        time: u64,
+        root_ending: Ending,
+        threads: &mut Threads,
+        recording: &mut Recording,
+    ) {
         self.open_root(threads, recording).finish(time, root_ending);
         self.flush(&mut recording.part);
         if let Some(error) = self.slot.join_error() {

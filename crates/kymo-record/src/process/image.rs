@@ -42,8 +42,20 @@ pub struct Image {
 impl Image {
     /// An image whose rings have not been read yet.
     pub(super) fn new(id: ImageId, pid: u32, memory: RingMemory, main_thread: MainThread) -> Self {
-        let state = ImageState { id, pid, fibers: Fibers::default(), mutes_new_threads: false, mpi_rank: None };
-        Self { memory, readers: Vec::new(), state, main_thread, markers: MarkerSearch::default() }
+        let state = ImageState {
+            id,
+            pid,
+            fibers: Fibers::default(),
+            mutes_new_threads: false,
+            mpi_rank: None,
+        };
+        Self {
+            memory,
+            readers: Vec::new(),
+            state,
+            main_thread,
+            markers: MarkerSearch::default(),
+        }
     }
 
     /// The key under which sources keep their state for this image.
@@ -52,7 +64,12 @@ impl Image {
     }
 
     /// Takes what has been written, and returns whether more is likely to be waiting already.
-    pub(super) fn drain(&mut self, threads: &mut Threads, recording: &mut Recording, handler: &mut impl MessageHandler) -> bool {
+    pub(super) fn drain(
+        &mut self,
+        threads: &mut Threads,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) -> bool {
         self.memory.header().heartbeat.fetch_add(1, Relaxed);
         // Whatever led to a record from before this instant was committed before the heads are read.
         let horizon = kymo_abi::ticks();
@@ -88,11 +105,18 @@ impl Image {
 
     fn add_readers(&mut self) {
         let count = self.memory.map_claimed_rings();
-        self.readers.resize_with(count, || RingReader::new(self.state.id));
+        self.readers
+            .resize_with(count, || RingReader::new(self.state.id));
     }
 
     /// Reads each ring up to its head, or to its first record after `horizon` that must be ordered.
-    fn take_records(&mut self, horizon: u64, threads: &mut Threads, recording: &mut Recording, handler: &mut impl MessageHandler) {
+    fn take_records(
+        &mut self,
+        horizon: u64,
+        threads: &mut Threads,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
         // The ticks of the record at which each ring has stopped, with the ring's index.
         let mut stopped = BinaryHeap::new();
         for (index, reader) in self.readers.iter_mut().enumerate() {
@@ -113,8 +137,18 @@ impl Image {
                 ring: index,
                 reader: &mut self.readers[index],
             };
-            ordered::take_record(ring, time, &mut sender, &mut self.main_thread, recording, handler);
-            if let Some(ticks) = sender.reader.take_own_records(ring, horizon, recording, handler) {
+            ordered::take_record(
+                ring,
+                time,
+                &mut sender,
+                &mut self.main_thread,
+                recording,
+                handler,
+            );
+            if let Some(ticks) = sender
+                .reader
+                .take_own_records(ring, horizon, recording, handler)
+            {
                 stopped.push(Reverse((ticks, index)));
             }
         }
@@ -127,8 +161,13 @@ impl Image {
         let mut open_count = 0;
         let mut markers = Vec::new();
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            let (ring, stack) = (self.memory.ring(index), reader.owner.as_ref().map(|owner| &owner.stack));
-            reader.search.advance(ring, reader.tail, stack, query, crossings, &mut markers);
+            let (ring, stack) = (
+                self.memory.ring(index),
+                reader.owner.as_ref().map(|owner| &owner.stack),
+            );
+            reader
+                .search
+                .advance(ring, reader.tail, stack, query, crossings, &mut markers);
             open_count += reader.search.open_count();
         }
         self.markers.follow(markers, query.trigger, crossings);
@@ -136,17 +175,23 @@ impl Image {
     }
 
     fn stacks(&self) -> impl Iterator<Item = &ShadowStack> {
-        self.readers.iter().filter_map(|reader| Some(&reader.owner.as_ref()?.stack))
+        self.readers
+            .iter()
+            .filter_map(|reader| Some(&reader.owner.as_ref()?.stack))
     }
 
     /// The regions that are running, as if they ended at `time`.
     pub fn open_regions(&self, time: u64) -> impl Iterator<Item = Lap> {
-        self.stacks().flat_map(move |stack| stack.regions.open_laps(Nanos(time)))
+        self.stacks()
+            .flat_map(move |stack| stack.regions.open_laps(Nanos(time)))
     }
 
     /// The names of the open regions, with those on stacks that are not running.
     pub fn open_names(&self) -> FxHashSet<NameId> {
-        self.stacks().flat_map(ShadowStack::open_names).chain(self.state.fibers.open_names()).collect()
+        self.stacks()
+            .flat_map(ShadowStack::open_names)
+            .chain(self.state.fibers.open_names())
+            .collect()
     }
 
     /// Ends the open regions of these names, whose exits will not be recorded.
@@ -182,7 +227,9 @@ impl Image {
 
     /// Tells the program's threads whether the user has just asked it to end, so that they stop waiting.
     pub fn set_interrupted(&self, is_interrupted: bool) {
-        self.header().interrupted.store(is_interrupted.into(), Relaxed);
+        self.header()
+            .interrupted
+            .store(is_interrupted.into(), Relaxed);
     }
 
     /// Tells the program that no more records are wanted.
@@ -214,7 +261,11 @@ impl Image {
 
     /// Writes the regions that have been drained.
     pub(super) fn flush(&mut self, part: &mut PartWriter) {
-        for owner in self.readers.iter_mut().filter_map(|reader| reader.owner.as_mut()) {
+        for owner in self
+            .readers
+            .iter_mut()
+            .filter_map(|reader| reader.owner.as_mut())
+        {
             owner.stack.regions.flush(part);
         }
         if let Some(stack) = &mut self.main_thread.idle_stack {
@@ -250,7 +301,13 @@ impl Image {
     }
 
     /// Stops recording a program that runs on, and gives back the memory of its rings.
-    pub(super) fn abandon(mut self, time: u64, threads: &mut Threads, recording: &mut Recording, handler: &mut impl MessageHandler) {
+    pub(super) fn abandon(
+        mut self,
+        time: u64,
+        threads: &mut Threads,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
         self.close();
         self.finish(time, Ending::Unfinished, threads, recording, handler);
         self.memory.free_rings();

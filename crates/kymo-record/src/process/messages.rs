@@ -17,7 +17,12 @@ use crate::rings::shadow_stack::ShadowStack;
 /// Takes all that the agents write.
 pub trait MessageHandler: CallHandler {
     /// Takes a message. Those of one process come in order of time.
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage>;
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage>;
 
     /// Hears that an image has ended at `time`, after its last message.
     fn image_ended(&mut self, image: ImageId, time: u64, recording: &mut Recording);
@@ -92,12 +97,20 @@ impl Sender<'_> {
     /// The system ids of the sending thread.
     pub fn task(&self) -> Result<Task, BadMessage> {
         let owner = self.reader.owner.as_ref().ok_or(BadMessage::NoThread)?;
-        Ok(Task { pid: self.image.pid, tid: owner.tid })
+        Ok(Task {
+            pid: self.image.pid,
+            tid: owner.tid,
+        })
     }
 
     /// The open regions of the sending thread.
     pub fn stack(&mut self) -> Result<&mut ShadowStack, BadMessage> {
-        Ok(&mut self.reader.owner.as_mut().ok_or(BadMessage::NoThread)?.stack)
+        Ok(&mut self
+            .reader
+            .owner
+            .as_mut()
+            .ok_or(BadMessage::NoThread)?
+            .stack)
     }
 }
 

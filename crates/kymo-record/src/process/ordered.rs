@@ -63,7 +63,9 @@ pub fn take_record(
             recording.ring_losses.lost_events += 1;
             return;
         };
-        let place = owner.stack.switch_to(record.value(), time, &mut sender.image.fibers);
+        let place = owner
+            .stack
+            .switch_to(record.value(), time, &mut sender.image.fibers);
         reader.take_step(record, place, time, recording, handler);
         if let Ok(stack) = sender.stack() {
             stack.regions.flush_if_full(&mut recording.part);
@@ -76,7 +78,11 @@ pub fn take_record(
     let is_whole = bytes <= MAX_PAYLOAD && reader.tail <= reader.head;
     let result = match MessageId::from_wire(record.id()) {
         Some(id) if is_whole => {
-            let message = Message { id, payload: &ring.payload(start, bytes), time };
+            let message = Message {
+                id,
+                payload: &ring.payload(start, bytes),
+                time,
+            };
             take_message(message, sender, main_thread, recording, handler)
         }
         _ => Err(BadMessage::UnknownId),
@@ -104,14 +110,24 @@ fn take_message(
             let (ThreadEnd { name }, _) = message.decode()?;
             sender.stack()?.unwind_all(time);
             let tid = sender.task()?.tid;
-            sender.threads.end(tid, text_before_zero(&name), time, &mut recording.part);
+            sender
+                .threads
+                .end(tid, text_before_zero(&name), time, &mut recording.part);
         }
         CallInfo::ID => {
             let call = split_off(message.payload).and_then(|(words, _)| CallInfo::decode(words));
             let call = call.ok_or(BadMessage::Malformed)?;
-            let stack = &mut sender.reader.owner.as_mut().ok_or(BadMessage::NoThread)?.stack;
+            let stack = &mut sender
+                .reader
+                .owner
+                .as_mut()
+                .ok_or(BadMessage::NoThread)?
+                .stack;
             let tracker = handler.call_tracker(sender.image.id);
-            sender.reader.named.describe_call(call, time, stack, tracker, recording);
+            sender
+                .reader
+                .named
+                .describe_call(call, time, stack, tracker, recording);
         }
         // The search for what opens recording windows has seen this already.
         ProfilerSwitch::ID => {}
@@ -132,12 +148,19 @@ fn start_thread(
     recording: &mut Recording,
 ) -> RingOwner {
     let tid = sender.threads.outer_id(message.tid);
-    tracing::debug!(sender.image.pid, tid, sender.ring, "a thread has claimed a ring");
+    tracing::debug!(
+        sender.image.pid,
+        tid,
+        sender.ring,
+        "a thread has claimed a ring"
+    );
     let is_main = tid == sender.image.pid;
     let root = main_thread.root.take_if(|_| is_main);
     let start = root.map_or(time, |root| root.start);
     let name = text_before_zero(&message.name);
-    let thread = sender.threads.find_or_add(tid, &name, start, &mut recording.part);
+    let thread = sender
+        .threads
+        .find_or_add(tid, &name, start, &mut recording.part);
     let mut stack = match (main_thread.idle_stack.take_if(|_| is_main), root) {
         (Some(begun), _) => begun,
         (None, Some(root)) => root.open(thread, recording),

@@ -74,17 +74,23 @@ impl Processes {
 
     /// The processes that have not been found to have ended.
     pub fn running(&self) -> impl Iterator<Item = &TrackedProcess> {
-        self.by_pid.values().filter(|process| process.ended_at.is_none())
+        self.by_pid
+            .values()
+            .filter(|process| process.ended_at.is_none())
     }
 
     /// The running programs that have ring buffers.
     pub fn images(&self) -> impl Iterator<Item = &Image> {
-        self.by_pid.values().filter_map(|process| process.image.as_ref())
+        self.by_pid
+            .values()
+            .filter_map(|process| process.image.as_ref())
     }
 
     /// The running programs that have ring buffers, for changing.
     pub fn images_mut(&mut self) -> impl Iterator<Item = &mut Image> {
-        self.by_pid.values_mut().filter_map(|process| process.image.as_mut())
+        self.by_pid
+            .values_mut()
+            .filter_map(|process| process.image.as_mut())
     }
 
     /// How many processes there have been in all.
@@ -95,7 +101,8 @@ impl Processes {
     /// Whether a program with ring buffers runs in a PID namespace below ours. It cannot wake the
     /// recorder, as our pid means nothing to it.
     pub fn has_nested(&self) -> bool {
-        self.running().any(|process| process.image.is_some() && process.threads.inner_ids.is_some())
+        self.running()
+            .any(|process| process.image.is_some() && process.threads.inner_ids.is_some())
     }
 
     /// Takes the changes since the last call, for the sources to hear.
@@ -118,16 +125,31 @@ impl Processes {
         }
         self.by_pid.entry(pid).or_insert_with(|| {
             self.count += 1;
-            self.unannounced.push(ProcessChange::Added { pid, is_root: pid == self.root });
+            self.unannounced.push(ProcessChange::Added {
+                pid,
+                is_root: pid == self.root,
+            });
             TrackedProcess::new(record, part)
         })
     }
 
     /// Takes an agent's word of a new image, or of the rings that an idle image has now made.
-    pub fn accept(&mut self, mut hello: Hello, recording: &mut Recording, handler: &mut impl MessageHandler) {
+    pub fn accept(
+        &mut self,
+        mut hello: Hello,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
         let pid = hello.pid;
         let has_rings = matches!(hello.memory, ImageMemory::Rings(_));
-        tracing::debug!(pid, hello.identity.executable, hello.forked_from, has_rings, hello.was_idle, "accepted a process");
+        tracing::debug!(
+            pid,
+            hello.identity.executable,
+            hello.forked_from,
+            has_rings,
+            hello.was_idle,
+            "accepted a process"
+        );
         if hello.was_idle
             && let Some(process) = self.get_mut(pid).filter(|process| process.is_idle())
             && let ImageMemory::Rings(memory) = hello.memory
@@ -145,16 +167,15 @@ impl Processes {
         if process.threads.inner_ids.is_none() {
             process.threads.inner_ids = hello.inner_pid.map(|inner| InnerIds::new(pid, inner));
         }
-        let replaces_image = process.has_image();
+
         process.start_image(record, hello.memory, hello.forked_from, recording, handler);
         process.table_bytes = hello.table_bytes;
         let start = ImageStart {
-            process: process.id,
             pid,
             time,
             executable: hello.identity.executable.into(),
             forked_from: hello.forked_from,
-            replaces_image,
+
             has_rings,
             is_rank,
             shared_bytes: process.shared_bytes(),
@@ -172,7 +193,11 @@ impl Processes {
             pid: hello.pid,
             parent_pid: hello.parent_pid,
             name: file_name(&identity.executable).into(),
-            arguments: command_line::complete(identity.arguments.clone(), hello.pid, known_commands),
+            arguments: command_line::complete(
+                identity.arguments.clone(),
+                hello.pid,
+                known_commands,
+            ),
             start: Nanos(start),
             rank,
             ranks: ranks.flatten(),
@@ -182,22 +207,35 @@ impl Processes {
 
     /// Replaces the ids that a process in another PID namespace gives for its relatives with ours.
     fn translate_relatives(&self, hello: &mut Hello) {
-        let parent = match self.get(hello.pid).filter(|process| process.ended_at.is_none()) {
+        let parent = match self
+            .get(hello.pid)
+            .filter(|process| process.ended_at.is_none())
+        {
             Some(process) => Some(process.record.parent_pid),
             None => proc::stat(hello.pid).map(|stat| stat.ppid as u32),
         };
         let outer_pid = |inner_pid: u32| {
             let has_id = |process: &&TrackedProcess| {
-                process.threads.inner_ids.as_ref().is_some_and(|ids| ids.pid == inner_pid)
+                process
+                    .threads
+                    .inner_ids
+                    .as_ref()
+                    .is_some_and(|ids| ids.pid == inner_pid)
             };
-            let records = self.by_pid.values().filter(has_id).map(|process| &process.record);
+            let records = self
+                .by_pid
+                .values()
+                .filter(has_id)
+                .map(|process| &process.record);
             // Namespaces side by side use the same ids, so the parent is preferred, and then the newest.
             let best = records.max_by_key(|record| (Some(record.pid) == parent, record.start.0));
             best.map(|record| record.pid)
         };
         // The first process in a namespace is a copy of one outside, whose id is ours already.
         hello.forked_from = hello.forked_from.map(|pid| outer_pid(pid).unwrap_or(pid));
-        hello.parent_pid = parent.or_else(|| outer_pid(hello.parent_pid)).unwrap_or(self.root);
+        hello.parent_pid = parent
+            .or_else(|| outer_pid(hello.parent_pid))
+            .unwrap_or(self.root);
     }
 
     /// Takes the kernel's word that a process has been forked. It runs its parent's program for now.
@@ -207,11 +245,28 @@ impl Processes {
             None => proc::command(pid).unwrap_or_default(),
         };
         let start = Nanos(time);
-        self.find_or_add(Process { pid, parent_pid, name, arguments, start, ..Process::default() }, part);
+        self.find_or_add(
+            Process {
+                pid,
+                parent_pid,
+                name,
+                arguments,
+                start,
+                ..Process::default()
+            },
+            part,
+        );
     }
 
     /// Takes the kernel's word that a process has called `exec`.
-    pub fn note_exec(&mut self, pid: u32, name: String, arguments: Vec<String>, time: u64, part: &mut PartWriter) {
+    pub fn note_exec(
+        &mut self,
+        pid: u32,
+        name: String,
+        arguments: Vec<String>,
+        time: u64,
+        part: &mut PartWriter,
+    ) {
         let Some(process) = self.by_pid.get_mut(&pid) else {
             return;
         };
@@ -222,7 +277,10 @@ impl Processes {
         }
         if let Ok(executable) = std::fs::read_link(format!("/proc/{pid}/exe")) {
             let is_rank = process.record.rank.is_some();
-            self.unannounced.push(ProcessChange::ProgramWithoutAgent { executable, is_rank });
+            self.unannounced.push(ProcessChange::ProgramWithoutAgent {
+                executable,
+                is_rank,
+            });
         }
         if let Some(preloaded) = &self.preloaded
             && let Some(text) = namespaces::container_barrier(&process.record, preloaded)
@@ -247,11 +305,21 @@ impl Processes {
             process.flush(part);
         }
         let reported_until = self.sampled_until.unwrap_or(now);
-        self.by_pid.retain(|_, process| process.ended_at.is_none_or(|end| reported_until < end + LINGER_NS));
+        self.by_pid.retain(|_, process| {
+            process
+                .ended_at
+                .is_none_or(|end| reported_until < end + LINGER_NS)
+        });
     }
 
     /// Stores the end of a process, unless it is the root, whose end comes with that of the recording.
-    pub fn end(&mut self, pid: u32, now: u64, recording: &mut Recording, handler: &mut impl MessageHandler) {
+    pub fn end(
+        &mut self,
+        pid: u32,
+        now: u64,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
         if pid != self.root
             && let Some(process) = self.by_pid.get_mut(&pid)
         {
@@ -268,20 +336,34 @@ impl Processes {
         recording: &mut Recording,
         handler: &mut impl MessageHandler,
     ) {
-        let Some(process) = self.by_pid.get_mut(&self.root).filter(|root| root.ended_at.is_none()) else {
+        let Some(process) = self
+            .by_pid
+            .get_mut(&self.root)
+            .filter(|root| root.ended_at.is_none())
+        else {
             return;
         };
         if !process.has_image() {
             let executable = programs::locate(program);
-            recording.part.add_gap(agent_not_loaded(program, &executable));
+            recording
+                .part
+                .add_gap(agent_not_loaded(program, &executable));
             let is_rank = process.record.rank.is_some();
-            self.unannounced.push(ProcessChange::ProgramWithoutAgent { executable, is_rank });
+            self.unannounced.push(ProcessChange::ProgramWithoutAgent {
+                executable,
+                is_rank,
+            });
         }
         process.end(status, now, recording, handler);
     }
 
     /// Stops recording all processes that are left, and returns how many of them run on.
-    pub fn end_all(&mut self, now: u64, recording: &mut Recording, handler: &mut impl MessageHandler) -> u64 {
+    pub fn end_all(
+        &mut self,
+        now: u64,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) -> u64 {
         let mut outliving = 0;
         for (pid, process) in &mut self.by_pid {
             if process.ended_at.is_some() {
@@ -301,7 +383,8 @@ impl Processes {
 /// The gap that says why the command `program`, which is the file `executable`, never loaded the agent.
 fn agent_not_loaded(program: &Path, executable: &Path) -> Gap {
     let file = File::open(executable).and_then(|file| mapping::code_file(executable, file));
-    let is_static = file.is_ok_and(|file| Binary::parse(file.bytes()).is_ok_and(|binary| binary.is_static()));
+    let is_static =
+        file.is_ok_and(|file| Binary::parse(file.bytes()).is_ok_and(|binary| binary.is_static()));
     let cause = if is_static {
         "it is statically linked. Link it dynamically"
     } else {
@@ -327,7 +410,12 @@ mod tests {
     const CHILD: u32 = PID_LIMIT + 2;
 
     fn with_child(part: &mut PartWriter) -> Processes {
-        let root = Process { pid: ROOT, name: "launcher-of-jobs".into(), rank: Some(3), ..Process::default() };
+        let root = Process {
+            pid: ROOT,
+            name: "launcher-of-jobs".into(),
+            rank: Some(3),
+            ..Process::default()
+        };
         let mut processes = Processes::new(root, None, part);
         processes.note_fork(CHILD, ROOT, 10, part);
         processes
@@ -371,7 +459,10 @@ mod tests {
         let (_run, mut part) = TestRun::create();
         let mut processes = with_child(&mut part);
         processes.note_exec(CHILD, "launcher-of-job".into(), Vec::new(), 11, &mut part);
-        assert_eq!(processes.get(CHILD).unwrap().record.name, "launcher-of-jobs");
+        assert_eq!(
+            processes.get(CHILD).unwrap().record.name,
+            "launcher-of-jobs"
+        );
         processes.note_exec(CHILD, "cc".into(), Vec::new(), 12, &mut part);
         assert_eq!(processes.get(CHILD).unwrap().record.arguments, ["cc"]);
     }

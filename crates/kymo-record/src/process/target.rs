@@ -99,7 +99,8 @@ fn reap_orphans(command: u32) {
 /// The signal that has stopped the child `pid`, once for each stop.
 fn new_stop_of(pid: u32) -> Option<i32> {
     // A stop for ptrace is left to the thread that traces the child, so the first call only looks.
-    if poll_children(libc::P_PID, pid, libc::WSTOPPED | libc::WNOWAIT).si_code != libc::CLD_STOPPED {
+    if poll_children(libc::P_PID, pid, libc::WSTOPPED | libc::WNOWAIT).si_code != libc::CLD_STOPPED
+    {
         return None;
     }
     let info = poll_children(libc::P_PID, pid, libc::WSTOPPED);
@@ -112,7 +113,16 @@ fn exit_of(pid: u32) -> io::Result<Option<CommandExit>> {
     // SAFETY: both structs hold only integers.
     let (mut info, mut usage): (libc::siginfo_t, libc::rusage) = unsafe { std::mem::zeroed() };
     // SAFETY: the call only fills the structs. It is made directly, as libc's wrapper gives no usage.
-    let result = unsafe { libc::syscall(libc::SYS_waitid, libc::P_PID, pid, &raw mut info, flags, &raw mut usage) };
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_waitid,
+            libc::P_PID,
+            pid,
+            &raw mut info,
+            flags,
+            &raw mut usage,
+        )
+    };
     if result < 0 {
         return Err(io::Error::last_os_error());
     }
@@ -122,8 +132,15 @@ fn exit_of(pid: u32) -> io::Result<Option<CommandExit>> {
     // SAFETY: `waitid` sets this field for a child that has ended.
     let code_or_signal = unsafe { info.si_status() };
     // A wait status has a signal in its low byte, and an exit code in the next.
-    let raw = if info.si_code == libc::CLD_EXITED { code_or_signal << 8 } else { code_or_signal };
-    Ok(Some(CommandExit { status: ExitStatus::from_raw(raw), usage }))
+    let raw = if info.si_code == libc::CLD_EXITED {
+        code_or_signal << 8
+    } else {
+        code_or_signal
+    };
+    Ok(Some(CommandExit {
+        status: ExitStatus::from_raw(raw),
+        usage,
+    }))
 }
 
 /// Describes the process `pid`, if it can be attached to.
@@ -132,7 +149,10 @@ pub fn examine(pid: u32) -> Result<Process, Error> {
     let status = status.ok_or_else(|| Error::NoProcess(pid, suggest_own_processes(pid)))?;
     let number = |key| proc::field(&status, key).unwrap_or(0) as u32;
     if number("Tgid") != pid {
-        return Err(Error::IsThread { tid: pid, pid: number("Tgid") });
+        return Err(Error::IsThread {
+            tid: pid,
+            pid: number("Tgid"),
+        });
     }
     // Reading a process's mappings needs the same permission as perf does.
     if proc::maps(pid).is_empty() {
@@ -142,7 +162,13 @@ pub fn examine(pid: u32) -> Result<Process, Error> {
         let name = proc::Task::main(pid).name();
         (name.clone(), vec![name])
     });
-    Ok(Process { pid, parent_pid: number("PPid"), name, arguments, ..Process::default() })
+    Ok(Process {
+        pid,
+        parent_pid: number("PPid"),
+        name,
+        arguments,
+        ..Process::default()
+    })
 }
 
 /// Whether all threads of the process `pid` have ended.
@@ -169,5 +195,8 @@ fn suggest_own_processes(mistaken: u32) -> String {
     if nearest.is_empty() {
         return "`ps x` lists yours".into();
     }
-    format!("The nearest of yours: {}; `ps x` lists all", nearest.join(", "))
+    format!(
+        "The nearest of yours: {}; `ps x` lists all",
+        nearest.join(", ")
+    )
 }

@@ -68,7 +68,9 @@ impl Threads {
 
     /// Our system id, or a stand-in, for a thread that the process itself has named.
     pub fn outer_id(&mut self, tid: u32) -> u32 {
-        self.inner_ids.as_mut().map_or(tid, |ids| ids.translate(tid))
+        self.inner_ids
+            .as_mut()
+            .map_or(tid, |ids| ids.translate(tid))
     }
 
     /// Gives our id `tid` to the thread that the agent has reported within the kernel's `life` of it.
@@ -101,7 +103,13 @@ impl Threads {
 
     /// Returns the thread that had `tid` at `time`, which is added if it is new. An empty `name` leaves
     /// a known thread's as it is.
-    pub fn find_or_add(&mut self, tid: u32, name: &str, time: u64, part: &mut PartWriter) -> ThreadId {
+    pub fn find_or_add(
+        &mut self,
+        tid: u32,
+        name: &str,
+        time: u64,
+        part: &mut PartWriter,
+    ) -> ThreadId {
         if let Some(thread) = self.known.get(&tid)
             && !thread.has_ended_before(time)
         {
@@ -109,7 +117,13 @@ impl Threads {
             self.rename(tid, name, part);
             return id;
         }
-        let record = Thread { process: self.process, tid, name: name.into(), start: Nanos(time), end: None };
+        let record = Thread {
+            process: self.process,
+            tid,
+            name: name.into(),
+            start: Nanos(time),
+            end: None,
+        };
         let id = part.add_thread(&record);
         self.known.insert(tid, KnownThread { id, record });
         id
@@ -117,7 +131,10 @@ impl Threads {
 
     /// Takes the kernel's word that a thread began, which may come after the agent's.
     pub fn start(&mut self, Task { pid, tid }: Task, name: &str, time: u64, part: &mut PartWriter) {
-        let is_new = self.known.get(&tid).is_none_or(|thread| thread.has_ended_before(time));
+        let is_new = self
+            .known
+            .get(&tid)
+            .is_none_or(|thread| thread.has_ended_before(time));
         self.find_or_add(tid, if is_new { name } else { "" }, time, part);
         // The agent sees a thread only once it has had a CPU. A main thread begins with its process.
         if let Some(thread) = self.known.get_mut(&tid)
@@ -157,7 +174,10 @@ impl Threads {
         record.end = record.end.max(Some(Nanos(time)));
         part.update_thread(*id, record);
         if tid & PID_LIMIT != 0 {
-            self.unidentified.insert(Unidentified { end: time, stand_in: tid });
+            self.unidentified.insert(Unidentified {
+                end: time,
+                stand_in: tid,
+            });
         }
         self.forget_oldest();
     }

@@ -89,11 +89,21 @@ impl TrackedProcess {
             self.set_rank(rank, next.ranks, part);
         }
         self.rename(next.name, next.arguments, next.start.0, part);
-        let root = RootRegion { name: part.name(Category::Process, &self.record.name), start };
+        let root = RootRegion {
+            name: part.name(Category::Process, &self.record.name),
+            start,
+        };
         let is_fork = forked_from.is_some();
         match memory {
             ImageMemory::Rings(memory) => {
-                self.set_image(memory, MainThread { root: Some(root), idle_stack: None, is_fork });
+                self.set_image(
+                    memory,
+                    MainThread {
+                        root: Some(root),
+                        idle_stack: None,
+                        is_fork,
+                    },
+                );
             }
             ImageMemory::Slot(slot) => self.idle_image = Some(IdleImage::new(slot, is_fork, root)),
         }
@@ -108,12 +118,21 @@ impl TrackedProcess {
     }
 
     fn set_image(&mut self, memory: RingMemory, main_thread: MainThread) {
-        let id = ImageId { process: self.id, number: self.image_count };
+        let id = ImageId {
+            process: self.id,
+            number: self.image_count,
+        };
         self.image_count += 1;
         self.image = Some(Image::new(id, self.record.pid, memory, main_thread));
     }
 
-    fn finish_image(&mut self, time: u64, root_ending: Ending, recording: &mut Recording, handler: &mut impl MessageHandler) {
+    fn finish_image(
+        &mut self,
+        time: u64,
+        root_ending: Ending,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
         if let Some(idle) = self.idle_image.take() {
             idle.finish(time, root_ending, &mut self.threads, recording);
         }
@@ -154,7 +173,13 @@ impl TrackedProcess {
     }
 
     /// Takes the kernel's word of an `exec`. The agent's word is better, and comes later.
-    pub(super) fn exec(&mut self, name: String, mut arguments: Vec<String>, time: u64, part: &mut PartWriter) {
+    pub(super) fn exec(
+        &mut self,
+        name: String,
+        mut arguments: Vec<String>,
+        time: u64,
+        part: &mut PartWriter,
+    ) {
         // Without arguments, the name is the kernel's, which is cut short.
         let says_nothing_new = arguments.is_empty() && self.record.name.starts_with(&name);
         if time <= self.named_at || says_nothing_new {
@@ -181,7 +206,11 @@ impl TrackedProcess {
     }
 
     /// Takes what the process has written, and returns whether more is likely to be waiting already.
-    pub(super) fn drain(&mut self, recording: &mut Recording, handler: &mut impl MessageHandler) -> bool {
+    pub(super) fn drain(
+        &mut self,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) -> bool {
         if let Some(idle) = &mut self.idle_image {
             idle.open_root_if_settled(&mut self.threads, recording);
         }
@@ -224,7 +253,13 @@ impl TrackedProcess {
 
     /// Stores the end of a process that was found ended at `now`. Its `status` is known only if it is
     /// the recorder's child.
-    pub fn end(&mut self, status: Option<ExitStatus>, now: u64, recording: &mut Recording, handler: &mut impl MessageHandler) {
+    pub fn end(
+        &mut self,
+        status: Option<ExitStatus>,
+        now: u64,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
         let exit_call = self.exit_call();
         let status = status.or_else(|| best_status(self.status_from_kernel(), exit_call));
         tracing::debug!(self.record.pid, ?status, "a process has ended");
@@ -238,7 +273,11 @@ impl TrackedProcess {
         recording.part.update_process(self.id, &self.record);
         self.ended_at = Some(now);
         self.pidfd = None;
-        let root_ending = if self.record.signal.is_some() { Ending::Unfinished } else { Ending::Returned };
+        let root_ending = if self.record.signal.is_some() {
+            Ending::Unfinished
+        } else {
+            Ending::Returned
+        };
         self.finish_image(end, root_ending, recording, handler);
     }
 
@@ -246,12 +285,19 @@ impl TrackedProcess {
     /// Linux 6.15 on in its pidfd afterwards.
     fn status_from_kernel(&self) -> Option<ExitStatus> {
         let zombie = proc::stat(self.record.pid).filter(|stat| stat.state == 'Z');
-        let raw = zombie.and_then(|stat| stat.exit_code).or_else(|| status_of_reaped(self.pidfd()?));
+        let raw = zombie
+            .and_then(|stat| stat.exit_code)
+            .or_else(|| status_of_reaped(self.pidfd()?));
         raw.map(ExitStatus::from_raw)
     }
 
     /// Stops recording a process that runs on.
-    pub(super) fn abandon(&mut self, now: u64, recording: &mut Recording, handler: &mut impl MessageHandler) {
+    pub(super) fn abandon(
+        &mut self,
+        now: u64,
+        recording: &mut Recording,
+        handler: &mut impl MessageHandler,
+    ) {
         tracing::debug!(self.record.pid, "a process outlives the recording");
         if let Some(idle) = self.idle_image.take() {
             idle.finish(now, Ending::Unfinished, &mut self.threads, recording);
@@ -285,7 +331,10 @@ fn status_of_reaped(pidfd: BorrowedFd) -> Option<i32> {
         ids: [u32; 13],
         exit_code: i32,
     }
-    let mut info = PidfdInfo { mask: PIDFD_INFO_EXIT, ..PidfdInfo::default() };
+    let mut info = PidfdInfo {
+        mask: PIDFD_INFO_EXIT,
+        ..PidfdInfo::default()
+    };
     // SAFETY: the request's number says that the struct has 64 bytes, as `info` does.
     let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), PIDFD_GET_INFO, &raw mut info) };
     (result == 0 && info.mask & PIDFD_INFO_EXIT != 0).then_some(info.exit_code)

@@ -12,7 +12,9 @@ use std::sync::Arc;
 
 use kymo_linux::clock::TscClock;
 use kymo_sampler::SamplerHandle;
-use kymo_store::{Counter, Gap, Nanos, Observation, ObservationStream, Owner, PartWriter, Reading, Stack};
+use kymo_store::{
+    Counter, Gap, Nanos, Observation, ObservationStream, Owner, PartWriter, Reading, Stack,
+};
 
 use region_names::RegionNames;
 use ring_losses::RingLosses;
@@ -58,7 +60,8 @@ impl Recording {
             observations: ObservationStream::default(),
             region_names: RegionNames::default(),
             sampler: SamplerHandle::default(),
-            unwound_launches: Vec::new(), ring_losses: RingLosses::default(),
+            unwound_launches: Vec::new(),
+            ring_losses: RingLosses::default(),
             settled_until: 0,
             reports_ended_regions: false,
         }
@@ -79,13 +82,19 @@ impl Recording {
     pub fn add_reading(&mut self, counter: &Arc<Counter>, owner: Owner, time: u64, value: f64) {
         let counter = self.part.counter(counter);
         let time = Nanos(time);
-        self.add_observation(Observation::Reading(Reading { counter, owner, time, value }));
+        self.add_observation(Observation::Reading(Reading {
+            counter,
+            owner,
+            time,
+            value,
+        }));
     }
 
     /// Hands the waiting observations and names to the part.
     pub fn flush(&mut self) {
         self.region_names.store_source_lines(&mut self.part);
-        self.observations.flush(&mut self.part); }
+        self.observations.flush(&mut self.part);
+    }
 
     /// Stores the last names, and the gaps that belong to no source.
     pub fn finish(&mut self) {

@@ -58,7 +58,13 @@ impl Default for RegionNames {
 impl RegionNames {
     /// Returns the id of a name, which mentions `code` if that is given. The text of an argument has
     /// the category `Symbol`.
-    pub fn id(&mut self, category: Category, bytes: &[u8], code: Option<CodeAddress>, part: &mut PartWriter) -> NameId {
+    pub fn id(
+        &mut self,
+        category: Category,
+        bytes: &[u8],
+        code: Option<CodeAddress>,
+        part: &mut PartWriter,
+    ) -> NameId {
         let text = String::from_utf8_lossy(bytes);
         let full_text = match code {
             Some(CodeAddress { path, address, .. }) => {
@@ -68,13 +74,21 @@ impl RegionNames {
         };
         let is_argument = category == Category::Symbol;
         // The texts of arguments must leave room for the names of regions.
-        let limit = if is_argument { self.max_names / 2 } else { self.max_names };
+        let limit = if is_argument {
+            self.max_names / 2
+        } else {
+            self.max_names
+        };
         let key = (category, full_text);
         if self.known.len() >= limit && !self.known.contains(&key) {
             self.folded += 1;
             return part.name(category, OTHER);
         }
-        let name = if is_argument { part.program_text(&key.1) } else { part.name(category, &key.1) };
+        let name = if is_argument {
+            part.program_text(&key.1)
+        } else {
+            part.name(category, &key.1)
+        };
         if !self.known.insert(key) {
             return name;
         }
@@ -83,13 +97,26 @@ impl RegionNames {
             && let Some(file) = source_lines::open_as_process(pid, path)
         {
             let (text, path) = (text.into(), path.into());
-            self.line_finder.request(LineRequest { name, category, text, path, file, address });
+            self.line_finder.request(LineRequest {
+                name,
+                category,
+                text,
+                path,
+                file,
+                address,
+            });
         }
         name
     }
 
     /// Returns the id of a Python function that starts at `line` of the file at `path`.
-    pub fn python_function(&mut self, name: &[u8], path: &str, line: u32, part: &mut PartWriter) -> NameId {
+    pub fn python_function(
+        &mut self,
+        name: &[u8],
+        path: &str,
+        line: u32,
+        part: &mut PartWriter,
+    ) -> NameId {
         let text = String::from_utf8_lossy(name);
         let key = (Category::Python, format!("{text} {path}:{line}"));
         if self.known.len() >= self.max_names && !self.known.contains(&key) {
@@ -99,7 +126,12 @@ impl RegionNames {
         let is_new = self.known.insert(key);
         self.repaired += u64::from(is_new && text.as_bytes() != name);
         let file = part.name(Category::Symbol, path);
-        let declaration = Declaration { module: file, file: Some(file), line, address: 0 };
+        let declaration = Declaration {
+            module: file,
+            file: Some(file),
+            line,
+            address: 0,
+        };
         part.function(Category::Python, &text, declaration)
     }
 
@@ -112,7 +144,9 @@ impl RegionNames {
 
     /// Waits for the last source lines, and stores the gaps for names that were changed.
     pub fn finish(&mut self, part: &mut PartWriter) {
-        let waited = self.line_finder.finish(SOURCE_LINE_TIMEOUT, |found| found.store(part));
+        let waited = self
+            .line_finder
+            .finish(SOURCE_LINE_TIMEOUT, |found| found.store(part));
         if waited.is_err() {
             part.add_gap(Gap::new(
                 "region_lines_timed_out",
@@ -143,8 +177,12 @@ mod tests {
     #[test]
     fn names_beyond_the_limit_are_folded_and_known_ones_are_not() {
         let (run, mut part) = TestRun::create();
-        let mut names = RegionNames { max_names: 2, ..RegionNames::default() };
-        let ids = [b"a", b"b", b"c", b"d", b"a"].map(|text| names.id(Category::User, text, None, &mut part));
+        let mut names = RegionNames {
+            max_names: 2,
+            ..RegionNames::default()
+        };
+        let ids = [b"a", b"b", b"c", b"d", b"a"]
+            .map(|text| names.id(Category::User, text, None, &mut part));
         let other = part.name(Category::User, OTHER);
         assert_eq!(ids[2..], [other, other, ids[0]]);
         names.finish(&mut part);
@@ -154,7 +192,10 @@ mod tests {
     #[test]
     fn arguments_leave_room_for_the_names_of_regions() {
         let (_run, mut part) = TestRun::create();
-        let mut names = RegionNames { max_names: 2, ..RegionNames::default() };
+        let mut names = RegionNames {
+            max_names: 2,
+            ..RegionNames::default()
+        };
         for argument in [b"1", b"2", b"3"] {
             names.id(Category::Symbol, argument, None, &mut part);
         }
@@ -175,7 +216,11 @@ mod tests {
     #[test]
     fn a_name_keeps_its_address_if_its_binary_is_gone() {
         let (_run, mut part) = TestRun::create();
-        let code = CodeAddress { pid: 0, path: Path::new("/no/such/app"), address: 0x12 };
+        let code = CodeAddress {
+            pid: 0,
+            path: Path::new("/no/such/app"),
+            address: 0x12,
+        };
         let id = RegionNames::default().id(Category::OpenMp, b"loop", Some(code), &mut part);
         assert_eq!(id, part.name(Category::OpenMp, "loop app+0x12"));
     }

@@ -80,8 +80,16 @@ mod tests {
     #[test]
     fn only_faults_that_occurred_become_gaps() {
         let (run, mut part) = TestRun::create();
-        let losses = RingLosses { lost_events: 12, wait_ticks: 5, deep_regions: 1, ..RingLosses::default() };
+        let losses = RingLosses {
+            lost_events: 12,
+            wait_ticks: 5,
+            deep_regions: 1,
+            ..RingLosses::default()
+        };
         losses.store_gaps(&mut part);
-        assert_eq!(run.gaps_after(part), ["lost_events 12", "regions_too_deep 1"]);
+        assert_eq!(
+            run.gaps_after(part),
+            ["lost_events 12", "regions_too_deep 1"]
+        );
     }
 }

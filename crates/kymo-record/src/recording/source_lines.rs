@@ -56,15 +56,29 @@ pub fn open_as_process(pid: u32, path: &Path) -> Option<File> {
 /// Answers the requests whose addresses can be found, until there are no more.
 pub fn serve(requests: &Receiver<LineRequest>, answers: &Sender<NameWithLine>) {
     let mut indexes = FxHashMap::default();
-    for LineRequest { name, category, text, path, file, address } in requests {
+    for LineRequest {
+        name,
+        category,
+        text,
+        path,
+        file,
+        address,
+    } in requests
+    {
         let find = || {
-            let index = indexes.entry(path.clone()).or_insert_with(|| load_index(&path, file));
+            let index = indexes
+                .entry(path.clone())
+                .or_insert_with(|| load_index(&path, file));
             index.as_mut()?.frames(address).into_iter().next()
         };
         // Damaged debug information must not cost the other names their lines.
         if let Ok(Some(frame)) = catch_unwind(AssertUnwindSafe(find)) {
             let text = format!("{text} {}", describe(&frame, address));
-            let _ = answers.send(NameWithLine { name, category, text });
+            let _ = answers.send(NameWithLine {
+                name,
+                category,
+                text,
+            });
         }
     }
 }

@@ -36,7 +36,13 @@ impl Fibers {
         {
             self.by_start.remove(&start);
         }
-        self.by_start.insert(stack.start, Fiber { end: stack.end, frames: Vec::new() });
+        self.by_start.insert(
+            stack.start,
+            Fiber {
+                end: stack.end,
+                frames: Vec::new(),
+            },
+        );
     }
 
     /// The stack of the fiber that `pointer` lies in, if any.
@@ -52,7 +58,10 @@ impl Fibers {
 
     /// The names of all suspended regions.
     pub fn open_names(&self) -> impl Iterator<Item = NameId> {
-        self.by_start.values().flat_map(|fiber| &fiber.frames).map(|frame| frame.name)
+        self.by_start
+            .values()
+            .flat_map(|fiber| &fiber.frames)
+            .map(|frame| frame.name)
     }
 
     /// Forgets the suspended regions of these names, whose exits will not be recorded.
@@ -74,6 +83,9 @@ mod tests {
             fibers.declare(stack);
         }
         let found = [199, 200, 399, 400, 500].map(|pointer| fibers.stack_holding(pointer));
-        assert_eq!(found, [Some(100..200), None, Some(250..400), Some(400..500), None]);
+        assert_eq!(
+            found,
+            [Some(100..200), None, Some(250..400), Some(400..500), None]
+        );
     }
 }

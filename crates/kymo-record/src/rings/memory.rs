@@ -33,7 +33,11 @@ impl RingMemory {
             return Err(io::Error::other("its shared memory is not sealed"));
         }
         let mapping = MmapOptions::new().len(ring_offset(0)).map_raw(file)?;
-        Ok(Self { mapping, mapped_rings: 0, ring_count })
+        Ok(Self {
+            mapping,
+            mapped_rings: 0,
+            ring_count,
+        })
     }
 
     /// Maps the rings that have been claimed since the last call, and returns how many are mapped.
@@ -63,7 +67,8 @@ impl RingMemory {
     }
 
     fn claimed_rings(&self) -> usize {
-        self.ring_count.min(self.header().rings_used.load(Acquire) as usize)
+        self.ring_count
+            .min(self.header().rings_used.load(Acquire) as usize)
     }
 
     /// The ring with this index, which must have been mapped.
@@ -74,21 +79,31 @@ impl RingMemory {
             let start = self.mapping.as_ptr().add(ring_offset(index));
             std::slice::from_raw_parts(start.cast(), ring_bytes(index) / RECORD_BYTES)
         };
-        Ring { control: &self.header().rings[index], records }
+        Ring {
+            control: &self.header().rings[index],
+            records,
+        }
     }
 
     /// Gives back the rings' memory, which a process that runs on would otherwise keep.
     pub fn free_rings(&self) {
         let (start, end) = (ring_offset(0), ring_offset(self.mapped_rings));
         // SAFETY: the rings then read as zeros, and nothing that is read from them is trusted.
-        let _ = unsafe { self.mapping.unchecked_advise_range(UncheckedAdvice::Remove, start, end - start) };
+        let _ = unsafe {
+            self.mapping
+                .unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)
+        };
     }
 
     /// How many events the process's threads have dropped, for lack of room or of a ring.
     pub fn lost_events(&self) -> u64 {
         let header = self.header();
-        let controls = header.rings[..self.claimed_rings()].iter().chain([&header.ringless]);
-        controls.map(|control| control.lost.load(Relaxed)).fold(0, u64::saturating_add)
+        let controls = header.rings[..self.claimed_rings()]
+            .iter()
+            .chain([&header.ringless]);
+        controls
+            .map(|control| control.lost.load(Relaxed))
+            .fold(0, u64::saturating_add)
     }
 }
 
@@ -113,7 +128,10 @@ impl<'a> Ring<'a> {
     /// The records from the position `start` up to `end`, or up to where the ring wraps.
     pub fn records(&self, start: u64, end: u64) -> impl Iterator<Item = RingRecord> + use<'a> {
         let offset = (start % self.capacity()) as usize;
-        self.records[offset..].iter().take((end - start) as usize).map(load)
+        self.records[offset..]
+            .iter()
+            .take((end - start) as usize)
+            .map(load)
     }
 
     /// The record at one position.
@@ -135,10 +153,18 @@ impl<'a> Ring<'a> {
 
     /// Gives the writer everything before `tail`, and wakes it if it may be waiting for room.
     pub fn release(&self, tail: u64) {
-        let old_tail = self.control.tail.swap(tail * RECORD_BYTES as u64, Release) / RECORD_BYTES as u64;
+        let old_tail =
+            self.control.tail.swap(tail * RECORD_BYTES as u64, Release) / RECORD_BYTES as u64;
         if tail != old_tail && self.head().wrapping_sub(old_tail) > self.capacity() / 2 {
             // SAFETY: the futex is the low half of `tail`, which is mapped.
-            unsafe { libc::syscall(libc::SYS_futex, self.control.tail.as_ptr(), libc::FUTEX_WAKE, 1) };
+            unsafe {
+                libc::syscall(
+                    libc::SYS_futex,
+                    self.control.tail.as_ptr(),
+                    libc::FUTEX_WAKE,
+                    1,
+                )
+            };
         }
     }
 }

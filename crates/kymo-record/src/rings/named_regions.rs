@@ -10,7 +10,9 @@
 
 use kymo_abi::python::passage;
 use kymo_abi::record::{RecordKind, RingRecord};
-use kymo_abi::runtime::{BY_NAME, CallInfo, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, Operation};
+use kymo_abi::runtime::{
+    BY_NAME, CallInfo, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, Operation,
+};
 use kymo_store::{Ending, NameId, Nanos, Note};
 
 use super::handler::{CallTimes, CallTracker};
@@ -88,7 +90,10 @@ impl NamedRegions {
 
     /// Forgets the open regions, as the ring has passed to another thread. That one keeps the slots.
     pub fn forget_open_regions(&mut self) {
-        *self = Self { slots: std::mem::take(&mut self.slots), ..Self::default() };
+        *self = Self {
+            slots: std::mem::take(&mut self.slots),
+            ..Self::default()
+        };
     }
 
     /// Whether the region that was entered last is recorded.
@@ -98,21 +103,35 @@ impl NamedRegions {
 
     /// Whether a floating region is open, and the innermost one is recorded.
     pub fn is_innermost_floating_recorded(&self) -> bool {
-        self.floating.last().is_some_and(|region| region.is_recorded)
+        self.floating
+            .last()
+            .is_some_and(|region| region.is_recorded)
     }
 
     /// Takes an entry or an exit whose id is a slot's.
     #[inline(always)]
     pub fn step(&mut self, dated: DatedRecord, stack: &mut ShadowStack, losses: &mut RingLosses) {
-        let DatedRecord { record, place, time, is_in_window } = dated;
-        let slot = self.slots.get((record.id() - FIRST_SLOT) as usize).copied().flatten();
+        let DatedRecord {
+            record,
+            place,
+            time,
+            is_in_window,
+        } = dated;
+        let slot = self
+            .slots
+            .get((record.id() - FIRST_SLOT) as usize)
+            .copied()
+            .flatten();
         let has_frame = record.value() >= LOWEST_POINTER;
         if !has_frame && record.value() >= passage::PLAIN {
             self.step_python(dated, slot, stack);
         } else if record.kind() == RecordKind::Enter {
             let Some(slot) = slot else { return };
             if has_frame {
-                self.last_entry = LastEntry { time, is_recorded: is_in_window };
+                self.last_entry = LastEntry {
+                    time,
+                    is_recorded: is_in_window,
+                };
                 stack.enter(place, time, is_in_window.then_some(slot.name));
             } else {
                 self.push(dated, slot, stack, losses);
@@ -127,7 +146,11 @@ impl NamedRegions {
     #[inline(always)]
     fn step_python(&mut self, dated: DatedRecord, slot: Option<SlotName>, stack: &mut ShadowStack) {
         let (passage, time) = (dated.record.value(), dated.time);
-        let event = slot.map(|SlotName { name, .. }| PythonEvent { name, passage, time });
+        let event = slot.map(|SlotName { name, .. }| PythonEvent {
+            name,
+            passage,
+            time,
+        });
         if dated.record.kind() == RecordKind::Enter {
             let is_recorded = dated.is_in_window && !stack.is_muted && event.is_some();
             self.last_entry = LastEntry { time, is_recorded };
@@ -140,10 +163,19 @@ impl NamedRegions {
     }
 
     #[inline(always)]
-    fn push(&mut self, dated: DatedRecord, slot: SlotName, stack: &mut ShadowStack, losses: &mut RingLosses) {
+    fn push(
+        &mut self,
+        dated: DatedRecord,
+        slot: SlotName,
+        stack: &mut ShadowStack,
+        losses: &mut RingLosses,
+    ) {
         let has_room = self.floating.len() < MAX_FLOATING;
         let is_recorded = dated.is_in_window && has_room;
-        self.last_entry = LastEntry { time: dated.time, is_recorded };
+        self.last_entry = LastEntry {
+            time: dated.time,
+            is_recorded,
+        };
         if !has_room {
             self.too_deep += 1;
             losses.deep_regions += 1;
@@ -157,7 +189,13 @@ impl NamedRegions {
 
     /// Ends the innermost floating region of the record's name, or of the library in its value.
     #[inline(always)]
-    fn pop(&mut self, dated: DatedRecord, slot: Option<SlotName>, stack: &mut ShadowStack, losses: &mut RingLosses) {
+    fn pop(
+        &mut self,
+        dated: DatedRecord,
+        slot: Option<SlotName>,
+        stack: &mut ShadowStack,
+        losses: &mut RingLosses,
+    ) {
         if self.too_deep > 0 {
             self.too_deep -= 1;
             return;
@@ -194,9 +232,15 @@ impl NamedRegions {
                 count: call.request,
                 total_ns: Nanos(recording.clock.duration(call.bytes)),
             }),
-            Operation::Wait => Some(Note::Wait { address: call.request, holder: call.tag as u32 }),
+            Operation::Wait => Some(Note::Wait {
+                address: call.request,
+                holder: call.tag as u32,
+            }),
             _ => {
-                let times = CallTimes { start: self.last_entry.time, end: time };
+                let times = CallTimes {
+                    start: self.last_entry.time,
+                    end: time,
+                };
                 tracker.track(call, times, &mut recording.part)
             }
         };
@@ -212,7 +256,10 @@ impl NamedRegions {
 /// Whether an operation means the same whatever other threads have done before it.
 #[inline(always)]
 pub fn stands_alone(operation: Operation) -> bool {
-    matches!(operation, Operation::Bytes | Operation::Polls | Operation::Wait)
+    matches!(
+        operation,
+        Operation::Bytes | Operation::Polls | Operation::Wait
+    )
 }
 
 #[cfg(test)]
@@ -242,14 +289,25 @@ mod tests {
             named.define(1, Library::USER, Some(name('v')));
             named.define(2, Library::KOKKOS, Some(name('k')));
             let stack = ShadowStack::new(region_stream());
-            Self { named, stack, losses: RingLosses::default(), time: 0, is_in_window: true }
+            Self {
+                named,
+                stack,
+                losses: RingLosses::default(),
+                time: 0,
+                is_in_window: true,
+            }
         }
 
         fn take(&mut self, records: &[RingRecord]) -> String {
             for &record in records {
                 self.time += 1;
                 let (place, time) = (record.value(), self.time);
-                let dated = DatedRecord { record, place, time, is_in_window: self.is_in_window };
+                let dated = DatedRecord {
+                    record,
+                    place,
+                    time,
+                    is_in_window: self.is_in_window,
+                };
                 self.named.step(dated, &mut self.stack, &mut self.losses);
             }
             describe_regions(&self.stack.regions)
@@ -258,7 +316,11 @@ mod tests {
 
     #[test]
     fn regions_that_are_popped_by_name_may_overlap() {
-        let records = [entry(USER_U, BY_NAME), entry(USER_V, BY_NAME), exit(USER_U, BY_NAME)];
+        let records = [
+            entry(USER_U, BY_NAME),
+            entry(USER_V, BY_NAME),
+            exit(USER_U, BY_NAME),
+        ];
         assert_snapshot!(Thread::new().take(&records), @"v:1 u:2 | +v");
     }
 
@@ -299,7 +361,11 @@ mod tests {
 
     #[test]
     fn a_wrapped_call_ends_with_its_frame() {
-        let records = [entry(USER_U, 0x9000), entry(USER_V, 0x8000), exit(USER_U, 0x9000)];
+        let records = [
+            entry(USER_U, 0x9000),
+            entry(USER_V, 0x8000),
+            exit(USER_U, 0x9000),
+        ];
         assert_snapshot!(Thread::new().take(&records), @"v:1 u:2 |");
     }
 
@@ -309,7 +375,10 @@ mod tests {
         thread.take(&[entry(USER_U, BY_NAME)]);
         thread.named.forget_open_regions();
         thread.stack = ShadowStack::new(region_stream());
-        assert_eq!(thread.take(&[exit(USER_U, BY_NAME), entry(USER_V, BY_NAME)]), "| v");
+        assert_eq!(
+            thread.take(&[exit(USER_U, BY_NAME), entry(USER_V, BY_NAME)]),
+            "| v"
+        );
         assert_eq!(thread.losses.unbalanced_pops, 1);
     }
 }

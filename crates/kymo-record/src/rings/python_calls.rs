@@ -53,9 +53,16 @@ impl PythonCalls {
         if self.open.len() >= MAX_OPEN {
             return;
         }
-        self.open.push(OpenCall { name: event.name, is_recorded });
+        self.open.push(OpenCall {
+            name: event.name,
+            is_recorded,
+        });
         if is_recorded {
-            let slice = if event.passage == passage::PLAIN { Slice::First } else { Slice::Later };
+            let slice = if event.passage == passage::PLAIN {
+                Slice::First
+            } else {
+                Slice::Later
+            };
             stack.push_floating(event.time, event.name, slice);
         }
     }
@@ -110,7 +117,11 @@ mod tests {
     use crate::testing::{describe_regions, name, region_stream};
 
     fn event(letter: char, passage: u64, time: u64) -> PythonEvent {
-        PythonEvent { name: name(letter), passage, time }
+        PythonEvent {
+            name: name(letter),
+            passage,
+            time,
+        }
     }
 
     #[test]
@@ -135,7 +146,12 @@ mod tests {
     #[test]
     fn the_calls_of_two_greenlets_do_not_nest() {
         let (mut calls, mut stack) = (PythonCalls::default(), ShadowStack::new(region_stream()));
-        let change = |from, to, time| GreenletChange { from, to, time, is_recorded: true };
+        let change = |from, to, time| GreenletChange {
+            from,
+            to,
+            time,
+            is_recorded: true,
+        };
         calls.enter(event('a', passage::PLAIN, 0), true, &mut stack);
         calls.change_greenlet(change(1, 2, 2), &mut stack);
         calls.enter(event('b', passage::PLAIN, 2), true, &mut stack);

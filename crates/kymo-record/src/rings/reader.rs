@@ -135,7 +135,12 @@ impl RingReader {
         match record.kind() {
             RecordKind::Enter | RecordKind::Exit if is_named => {
                 let is_in_window = recording.is_open_at(time);
-                let dated = DatedRecord { record, place, time, is_in_window };
+                let dated = DatedRecord {
+                    record,
+                    place,
+                    time,
+                    is_in_window,
+                };
                 self.named.step(dated, stack, &mut recording.ring_losses);
             }
             RecordKind::Enter if recording.is_open_at(time) && !stack.is_muted => {
@@ -182,19 +187,31 @@ impl RingReader {
             match record.kind() {
                 RecordKind::Enter | RecordKind::Exit if record.id() >= FIRST_SLOT => {
                     let has_no_pointer = record.value() < LOWEST_POINTER;
-                    let place = if has_no_pointer { Some(0) } else { stack.place_of(record.value()) };
+                    let place = if has_no_pointer {
+                        Some(0)
+                    } else {
+                        stack.place_of(record.value())
+                    };
                     let Some(place) = place else { return };
                     let is_in_window = stretch.is_in_window;
-                    let dated = DatedRecord { record, place, time, is_in_window };
+                    let dated = DatedRecord {
+                        record,
+                        place,
+                        time,
+                        is_in_window,
+                    };
                     self.named.step(dated, stack, &mut recording.ring_losses);
                     self.tail += 1;
                 }
                 RecordKind::Message if record.id() == CallInfo::ID.to_wire() => {
-                    let Some(call) = read_call_info(&mut records) else { return };
+                    let Some(call) = read_call_info(&mut records) else {
+                        return;
+                    };
                     if !tracker.is_funneled() && !stands_alone(call.operation) {
                         return;
                     }
-                    self.named.describe_call(call, time, stack, tracker, recording);
+                    self.named
+                        .describe_call(call, time, stack, tracker, recording);
                     self.tail += 3;
                 }
                 _ => return,
@@ -238,7 +255,10 @@ impl Stretch {
     fn starting_at(ticks: u64, time: u64, recording: &mut Recording) -> Self {
         let (is_in_window, next_edge) = recording.part.gate().at(time);
         let end = next_edge.min(recording.settled_until);
-        Self { clock: recording.clock.segment(ticks).before(end), is_in_window }
+        Self {
+            clock: recording.clock.segment(ticks).before(end),
+            is_in_window,
+        }
     }
 }
 
@@ -278,7 +298,11 @@ fn take_plain_calls(
 
 /// Counts the entries and exits that come next and lie below all recorded regions. Between recording
 /// windows, those can be passed over.
-fn skip_plain_calls(records: impl Iterator<Item = RingRecord>, stack: &ShadowStack, clock: Segment) -> u64 {
+fn skip_plain_calls(
+    records: impl Iterator<Item = RingRecord>,
+    stack: &ShadowStack,
+    clock: Segment,
+) -> u64 {
     let plain = stack.plain_pointers();
     let below = plain.start..plain.end.min(stack.regions.place().unwrap_or(u64::MAX));
     let can_skip = |record: &RingRecord| {

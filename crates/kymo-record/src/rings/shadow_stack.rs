@@ -168,7 +168,8 @@ impl ShadowStack {
             top if is_floating(top) => top,
             top => (top & !FLOATING).saturating_sub(FLOATING),
         };
-        self.regions.enter(Nanos(time), name, slice == Slice::First, place);
+        self.regions
+            .enter(Nanos(time), name, slice == Slice::First, place);
     }
 
     /// Ends the innermost floating region of this name. Regions inside it go on in a new slice.
@@ -198,7 +199,9 @@ impl ShadowStack {
     pub fn give_up(&mut self, names: &[NameId], time: u64) {
         self.own_frames.retain(|frame| !names.contains(&frame.name));
         let outermost_first = self.regions.open_laps(Nanos(time));
-        let affected = outermost_first.skip_while(|lap| !names.contains(&lap.name)).count();
+        let affected = outermost_first
+            .skip_while(|lap| !names.contains(&lap.name))
+            .count();
         let mut frames = self.suspend(affected, time);
         frames.retain(|frame| !names.contains(&frame.name));
         self.resume(frames, time);
@@ -239,7 +242,10 @@ impl ShadowStack {
     }
 
     /// Where the running stack keeps its regions while it is suspended, unless its memory has been reused.
-    fn frames_of_running_stack<'a>(&'a mut self, fibers: &'a mut Fibers) -> Option<&'a mut Vec<SuspendedFrame>> {
+    fn frames_of_running_stack<'a>(
+        &'a mut self,
+        fibers: &'a mut Fibers,
+    ) -> Option<&'a mut Vec<SuspendedFrame>> {
         if self.running_stack == OWN_STACK {
             Some(&mut self.own_frames)
         } else {
@@ -256,7 +262,11 @@ impl ShadowStack {
     /// Ends what is still open as unfinished, and the root region with `root_ending`.
     pub fn finish(&mut self, time: u64, root_ending: Ending) {
         while let Some(place) = self.regions.place() {
-            let ending = if place == ROOT { root_ending } else { Ending::Unfinished };
+            let ending = if place == ROOT {
+                root_ending
+            } else {
+                Ending::Unfinished
+            };
             self.regions.exit(Nanos(time), ending);
         }
     }

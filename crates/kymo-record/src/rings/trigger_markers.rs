@@ -66,12 +66,23 @@ impl MarkerSearch {
     }
 
     /// Takes messages in any order, and adds to `crossings` where they enter or leave the trigger.
-    pub fn follow(&mut self, mut messages: Vec<MarkerMessage>, trigger: &RegionTrigger, crossings: &mut Vec<Crossing>) {
+    pub fn follow(
+        &mut self,
+        mut messages: Vec<MarkerMessage>,
+        trigger: &RegionTrigger,
+        crossings: &mut Vec<Crossing>,
+    ) {
         messages.sort_by_key(|message| message.ticks);
-        for MarkerMessage { mut ticks, id, payload } in messages {
+        for MarkerMessage {
+            mut ticks,
+            id,
+            payload,
+        } in messages
+        {
             let open_before = self.open_count();
             if id == ProfilerSwitch::ID {
-                let is_on = ProfilerSwitch::decode(&payload).is_some_and(|(switch, _)| switch.is_on == 1);
+                let is_on =
+                    ProfilerSwitch::decode(&payload).is_some_and(|(switch, _)| switch.is_on == 1);
                 self.is_profiling = is_on && matches!(trigger, RegionTrigger::ProfilerCalls);
             } else if let Some(pattern) = trigger.region()
                 && let Some((marker, texts)) = Marker::decode(&payload)
@@ -86,7 +97,13 @@ impl MarkerSearch {
     }
 
     /// `key` stands for the domain of a push or a pop, and for the range of a start or an end.
-    fn follow_marker(&mut self, kind: MarkerKind, tid: u32, key: u64, is_trigger: impl Fn() -> bool) {
+    fn follow_marker(
+        &mut self,
+        kind: MarkerKind,
+        tid: u32,
+        key: u64,
+        is_trigger: impl Fn() -> bool,
+    ) {
         let stack = RangeStack { tid, domain: key };
         match (kind, self.pushed.get_mut(&stack)) {
             (MarkerKind::Push, Some(depth)) => *depth += 1,
@@ -105,7 +122,11 @@ mod tests {
     use super::*;
 
     fn profiler_crossings(trigger: &RegionTrigger) -> Vec<Crossing> {
-        let switch = |ticks, is_on| MarkerMessage { ticks, id: ProfilerSwitch::ID, payload: vec![is_on] };
+        let switch = |ticks, is_on| MarkerMessage {
+            ticks,
+            id: ProfilerSwitch::ID,
+            payload: vec![is_on],
+        };
         let mut crossings = Vec::new();
         let messages = vec![switch(30, 0), switch(10, 1), switch(20, 1)];
         MarkerSearch::default().follow(messages, trigger, &mut crossings);
@@ -114,13 +135,25 @@ mod tests {
 
     #[test]
     fn profiler_calls_are_taken_in_order_of_time_and_do_not_nest() {
-        let expected = [Crossing { ticks: 10, change: 1 }, Crossing { ticks: 30, change: -1 }];
+        let expected = [
+            Crossing {
+                ticks: 10,
+                change: 1,
+            },
+            Crossing {
+                ticks: 30,
+                change: -1,
+            },
+        ];
         assert_eq!(profiler_crossings(&RegionTrigger::ProfilerCalls), expected);
     }
 
     #[test]
     fn profiler_calls_are_ignored_if_the_trigger_is_a_region() {
-        assert_eq!(profiler_crossings(&RegionTrigger::During("step".parse().unwrap())), []);
+        assert_eq!(
+            profiler_crossings(&RegionTrigger::During("step".parse().unwrap())),
+            []
+        );
     }
 
     #[test]

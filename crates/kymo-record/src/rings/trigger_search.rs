@@ -7,7 +7,9 @@
 use kymo_abi::lifecycle::{ThreadEnd, ThreadStart};
 use kymo_abi::message::{AgentMessage, MessageId, two_texts};
 use kymo_abi::record::{MAX_PAYLOAD, RECORD_BYTES, RecordKind, RingRecord};
-use kymo_abi::runtime::{BY_NAME, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, NameDefinition};
+use kymo_abi::runtime::{
+    BY_NAME, FIRST_SLOT, IF_ANY, LOWEST_POINTER, Library, NAME_SLOTS, NameDefinition,
+};
 use kymo_config::RegionTrigger;
 use rustc_hash::FxHashMap;
 
@@ -78,9 +80,15 @@ impl RingSearch {
                 self.position += bytes.div_ceil(RECORD_BYTES) as u64;
                 match MessageId::from_wire(record.id()) {
                     Some(ThreadStart::ID | ThreadEnd::ID) => self.leave_all(),
-                    Some(NameDefinition::ID) => self.define(&ring.payload(start, bytes), query.trigger),
+                    Some(NameDefinition::ID) => {
+                        self.define(&ring.payload(start, bytes), query.trigger)
+                    }
                     Some(id) if MarkerMessage::is_one(id) => {
-                        markers.push(MarkerMessage { ticks, id, payload: ring.payload(start, bytes) });
+                        markers.push(MarkerMessage {
+                            ticks,
+                            id,
+                            payload: ring.payload(start, bytes),
+                        });
                     }
                     _ => {}
                 }
@@ -101,26 +109,40 @@ impl RingSearch {
 
     /// Takes the payload of a [`NameDefinition`].
     fn define(&mut self, payload: &[u8], trigger: &RegionTrigger) {
-        let Some((NameDefinition { slot, library, .. }, tail)) = NameDefinition::decode(payload) else {
+        let Some((NameDefinition { slot, library, .. }, tail)) = NameDefinition::decode(payload)
+        else {
             return;
         };
         if slot < NAME_SLOTS {
             let (text, _path) = two_texts(tail);
             let text = String::from_utf8_lossy(text);
-            let is_trigger = trigger.region().is_some_and(|pattern| pattern.matches_function(&text));
+            let is_trigger = trigger
+                .region()
+                .is_some_and(|pattern| pattern.matches_function(&text));
             let id = FIRST_SLOT + slot;
-            self.names.insert(id, SlotName { id, library, is_trigger });
+            self.names.insert(
+                id,
+                SlotName {
+                    id,
+                    library,
+                    is_trigger,
+                },
+            );
         }
     }
 
     /// Takes a record that has a stack pointer, which lies at `place`.
     fn follow_call(&mut self, record: RingRecord, place: u64, probe_ids: &[u32]) {
         // A jump to the call's own frame, as to its exception handler, stays inside it.
-        let has_left = |open: &mut u64| place > *open || place == *open && record.kind() != RecordKind::Resume;
+        let has_left =
+            |open: &mut u64| place > *open || place == *open && record.kind() != RecordKind::Resume;
         self.open_call.take_if(has_left);
         if self.open_call.is_none() && record.kind() == RecordKind::Enter {
             let is_trigger = probe_ids.binary_search(&record.id()).is_ok()
-                || self.names.get(&record.id()).is_some_and(|name| name.is_trigger);
+                || self
+                    .names
+                    .get(&record.id())
+                    .is_some_and(|name| name.is_trigger);
             self.open_call = is_trigger.then_some(place);
         }
     }
@@ -144,7 +166,11 @@ impl RingSearch {
         if let Some(index) = self.floating.iter().rposition(is_popped) {
             self.floating.remove(index);
         }
-        let outside_trigger = self.floating.iter().take_while(|open| !open.is_trigger).count();
+        let outside_trigger = self
+            .floating
+            .iter()
+            .take_while(|open| !open.is_trigger)
+            .count();
         self.floating.drain(..outside_trigger);
     }
 }
@@ -163,7 +189,11 @@ mod tests {
         let trigger = RegionTrigger::During("^step$".parse().unwrap());
         let mut search = RingSearch::default();
         for (slot, text) in [(0, "step"), (1, "other")] {
-            let definition = NameDefinition { slot, library: Library::USER, address: 0 };
+            let definition = NameDefinition {
+                slot,
+                library: Library::USER,
+                address: 0,
+            };
             search.define(&[definition.encode(), text.as_bytes()].concat(), &trigger);
         }
         let mut counts = Vec::new();
@@ -192,26 +222,44 @@ mod tests {
     #[test]
     fn an_exception_leaves_the_trigger_only_if_it_is_caught_above() {
         let caught_at = |pointer| RingRecord::new(RecordKind::Resume.site(0), pointer, 0);
-        let records = [entry(TRIGGER_PROBE, 0x9000), caught_at(0x9000), caught_at(0xa000)];
+        let records = [
+            entry(TRIGGER_PROBE, 0x9000),
+            caught_at(0x9000),
+            caught_at(0xa000),
+        ];
         assert_eq!(open_counts(&records), [1, 1, 0]);
     }
 
     #[test]
     fn a_wrapped_call_is_a_trigger_by_its_name() {
-        let records = [entry(OTHER, 0xa000), entry(STEP, 0x9000), exit(STEP, 0x9000)];
+        let records = [
+            entry(OTHER, 0xa000),
+            entry(STEP, 0x9000),
+            exit(STEP, 0x9000),
+        ];
         assert_eq!(open_counts(&records), [0, 1, 0]);
     }
 
     #[test]
     fn a_nameless_pop_ends_the_region_inside_the_trigger_first() {
         let pop = exit(FIRST_SLOT, Library::USER.number());
-        let records = [entry(OTHER, BY_NAME), entry(STEP, BY_NAME), entry(OTHER, BY_NAME), pop, pop];
+        let records = [
+            entry(OTHER, BY_NAME),
+            entry(STEP, BY_NAME),
+            entry(OTHER, BY_NAME),
+            pop,
+            pop,
+        ];
         assert_eq!(open_counts(&records), [0, 1, 1, 1, 0]);
     }
 
     #[test]
     fn a_region_that_outlasts_the_trigger_does_not_keep_it_open() {
-        let records = [entry(STEP, BY_NAME), entry(OTHER, BY_NAME), exit(STEP, BY_NAME)];
+        let records = [
+            entry(STEP, BY_NAME),
+            entry(OTHER, BY_NAME),
+            exit(STEP, BY_NAME),
+        ];
         assert_eq!(open_counts(&records), [1, 1, 0]);
     }
 }

@@ -24,7 +24,7 @@ pub struct Notice(PathBuf);
 
 impl Notice {
     /// Says in the folder `part` that this process is recording the process `program`.
-pub fn post(part: &Path, program: u32) -> Self {
+    pub fn post(part: &Path, program: u32) -> Self {
         let (file, recorder) = (part.join(FILE), std::process::id());
         // Without the file, readers merely do not wait.
         let _ = fs::write(

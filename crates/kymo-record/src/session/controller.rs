@@ -66,10 +66,18 @@ pub struct Controller {
 impl Controller {
     /// Starts the schedule at `time`. If Kymo's library is still being loaded into the process, it starts as
     /// soon as that is done.
-    pub fn start(schedule: Schedule, control_files: Vec<PathBuf>, time: u64, recorded: &mut Recorded) -> Self {
+    pub fn start(
+        schedule: Schedule,
+        control_files: Vec<PathBuf>,
+        time: u64,
+        recorded: &mut Recorded,
+    ) -> Self {
         let mut controller = Self {
             windows: Windows::new(schedule, host::usable_cpus().len()),
-            now: Moment { time: 0, reading: 0 },
+            now: Moment {
+                time: 0,
+                reading: 0,
+            },
             is_paused: false,
             cpu_times: FxHashMap::default(),
             waiting: Vec::new(),
@@ -128,8 +136,16 @@ impl Controller {
         let Some(trigger) = &self.windows.schedule.trigger else {
             return;
         };
-        let Recorded { recording, processes, sources } = recorded;
-        let query = TriggerQuery { trigger, probe_ids: &sources.functions.trigger_ids(), horizon };
+        let Recorded {
+            recording,
+            processes,
+            sources,
+        } = recorded;
+        let query = TriggerQuery {
+            trigger,
+            probe_ids: &sources.functions.trigger_ids(),
+            horizon,
+        };
         let mut crossings = Vec::new();
         let mut open_at_horizon = 0;
         for image in processes.images_mut() {
@@ -138,18 +154,31 @@ impl Controller {
         crossings.sort_by_key(|crossing| crossing.ticks);
         for crossing in crossings {
             let time = recording.clock.time(crossing.ticks);
-            let reading = if self.counts_wall_time() { time } else { self.now.reading };
-            let open = self.windows.open_triggers().saturating_add_signed(crossing.change);
-            self.windows.set_open_triggers(open, Moment { time, reading }, &mut recording.part);
+            let reading = if self.counts_wall_time() {
+                time
+            } else {
+                self.now.reading
+            };
+            let open = self
+                .windows
+                .open_triggers()
+                .saturating_add_signed(crossing.change);
+            self.windows
+                .set_open_triggers(open, Moment { time, reading }, &mut recording.part);
         }
         // A process may have ended inside the trigger.
-        self.windows.set_open_triggers(open_at_horizon, self.now, &mut recording.part);
+        self.windows
+            .set_open_triggers(open_at_horizon, self.now, &mut recording.part);
     }
 
     /// Makes the processes follow the windows and the budget. Call it once all that is settled is drained.
     pub fn act(&mut self, recorded: &mut Recorded) {
         let was_injected = recorded.sources.functions.take_ended_injection();
-        recorded.sources.keep_budget(self.now.time, &mut recorded.processes, &mut recorded.recording);
+        recorded.sources.keep_budget(
+            self.now.time,
+            &mut recorded.processes,
+            &mut recorded.recording,
+        );
         self.update_pause(recorded);
         for image in recorded.processes.images() {
             image.set_paused(self.is_paused);
@@ -198,7 +227,11 @@ impl Controller {
     /// Begins to carry out a command of `kymo control`.
     pub fn take_command(&mut self, pending: PendingCommand, recorded: &mut Recorded) {
         tracing::debug!(?pending.command, "a command has come");
-        let delay = if recorded.sources.gpu.is_in_use() { GPU_DELAY } else { SAMPLER_DELAY };
+        let delay = if recorded.sources.gpu.is_in_use() {
+            GPU_DELAY
+        } else {
+            SAMPLER_DELAY
+        };
         let due = Instant::now() + delay;
         let now = self.settle(recorded);
         match pending.command {
@@ -211,7 +244,11 @@ impl Controller {
             }
             ControlCommand::Flush => self.sync_sampler(recorded),
         }
-        self.waiting.push(Waiting { pending, due, sync: self.syncs });
+        self.waiting.push(Waiting {
+            pending,
+            due,
+            sync: self.syncs,
+        });
     }
 
     fn sync_sampler(&mut self, recorded: &Recorded) {
@@ -224,24 +261,40 @@ impl Controller {
     pub fn take_due_commands(&mut self, recorded: &Recorded) -> Vec<PendingCommand> {
         let is_due = |waiting: &mut Waiting| {
             let is_synced = waiting.sync <= recorded.sources.sampling.synced;
-            let due = if is_synced { waiting.due } else { waiting.due + NAMING_TIMEOUT };
+            let due = if is_synced {
+                waiting.due
+            } else {
+                waiting.due + NAMING_TIMEOUT
+            };
             !waiting.is_start() && due <= Instant::now()
         };
-        self.waiting.extract_if(.., is_due).map(|waiting| waiting.pending).collect()
+        self.waiting
+            .extract_if(.., is_due)
+            .map(|waiting| waiting.pending)
+            .collect()
     }
 
     /// Tells the senders of these commands that they are done.
     pub fn answer(&self, commands: Vec<PendingCommand>, recorded: &Recorded) {
         for command in commands {
-            command.answer(recorded.recording.part.gate().is_open(), &self.control_files);
+            command.answer(
+                recorded.recording.part.gate().is_open(),
+                &self.control_files,
+            );
         }
     }
 
     /// When there is next something to do.
     pub fn deadline(&self, recorded: &Recorded) -> Option<Instant> {
-        let next_edge = self.windows.time_to_next_change(self.now.reading, self.is_paused).map(Duration::from_nanos);
+        let next_edge = self
+            .windows
+            .time_to_next_change(self.now.reading, self.is_paused)
+            .map(Duration::from_nanos);
         let is_waiting = self.has_pending_commands() || recorded.sources.functions.is_injecting();
-        let wait = next_edge.into_iter().chain(is_waiting.then_some(SAMPLER_DELAY)).min()?;
+        let wait = next_edge
+            .into_iter()
+            .chain(is_waiting.then_some(SAMPLER_DELAY))
+            .min()?;
         Instant::now().checked_add(wait)
     }
 
@@ -252,7 +305,10 @@ impl Controller {
         }
         if !self.windows.has_opened {
             let cause = why_never_opened(&self.windows.schedule);
-            part.add_gap(Gap::new("no_window_opened", format!("Nothing was recorded, as no window opened: {cause}")));
+            part.add_gap(Gap::new(
+                "no_window_opened",
+                format!("Nothing was recorded, as no window opened: {cause}"),
+            ));
         }
     }
 }
@@ -262,8 +318,12 @@ fn why_never_opened(schedule: &Schedule) -> String {
         return "`kymo control start` never came".into();
     }
     match schedule.trigger.as_ref().map(|trigger| trigger.region()) {
-        Some(Some(pattern)) => format!("no traced function or marked range that matches '{pattern}' was entered in time"),
-        Some(None) => "the program did not call cudaProfilerStart, roctxProfilerResume or kymo.start".into(),
+        Some(Some(pattern)) => format!(
+            "no traced function or marked range that matches '{pattern}' was entered in time"
+        ),
+        Some(None) => {
+            "the program did not call cudaProfilerStart, roctxProfilerResume or kymo.start".into()
+        }
         None => "the run ended within the delay. Shorten that".into(),
     }
 }

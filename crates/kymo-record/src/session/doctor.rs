@@ -42,7 +42,10 @@ pub fn examine_machine() -> Vec<Check> {
         ("rocprofiler", rocprofiler_library()),
         ("gpu metrics", gpu_metrics()),
     ];
-    checks.into_iter().map(|(name, result)| Check { name, result }).collect()
+    checks
+        .into_iter()
+        .map(|(name, result)| Check { name, result })
+        .collect()
 }
 
 fn agent() -> Verdict {
@@ -52,13 +55,22 @@ fn agent() -> Verdict {
 
 fn sampling_by_perf() -> Verdict {
     let fall_back = |cause| format!("sampling falls back to timers: {cause}");
-    let trigger = Trigger { event: Event::clock().allowed().map_err(fall_back)?, ..Trigger::default() };
+    let trigger = Trigger {
+        event: Event::clock().allowed().map_err(fall_back)?,
+        ..Trigger::default()
+    };
     Session::open(Some(&trigger), 0, false).map_err(|error| fall_back(perf::explain(&error)))?;
-    Ok(format!("stacks are sampled from outside, at up to {} Hz", perf::max_frequency()))
+    Ok(format!(
+        "stacks are sampled from outside, at up to {} Hz",
+        perf::max_frequency()
+    ))
 }
 
 fn kernel_time() -> Verdict {
-    if Event::clock().allowed().is_ok_and(|event| event.is_user_only()) {
+    if Event::clock()
+        .allowed()
+        .is_ok_and(|event| event.is_user_only())
+    {
         return Err("it gives no samples. Set kernel.perf_event_paranoid to 1, with sysctl".into());
     }
     Ok("it is charged to the calling stack".into())
@@ -90,7 +102,8 @@ fn hardware_counters() -> Verdict {
 }
 
 fn cpu_frequency() -> Verdict {
-    let hertz = machine::cpu_frequency().ok_or("the kernel does not show it. Load a cpufreq driver")?;
+    let hertz =
+        machine::cpu_frequency().ok_or("the kernel does not show it. Load a cpufreq driver")?;
     Ok(format!("{:.0} MHz", hertz / 1e6))
 }
 

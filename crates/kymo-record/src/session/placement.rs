@@ -21,7 +21,10 @@ impl Placement {
     /// Creates the folders. `program` is the name that the run gets by default.
     pub fn create(options: &Options, program: &str) -> Result<Self> {
         let home = options.output.create(program, options.force, options.job)?;
-        let spool = options.spool.as_ref().map(|folder| create_spool(folder, &home, options.job));
+        let spool = options
+            .spool
+            .as_ref()
+            .map(|folder| create_spool(folder, &home, options.job));
         match spool.transpose() {
             Ok(spool) => Ok(Self { home, spool }),
             Err(error) => {
@@ -38,8 +41,13 @@ impl Placement {
 
     /// The files in which the recorder says how to reach it: in the run, and then in any spool.
     pub fn control_files(&self) -> Vec<PathBuf> {
-        let files = [&self.home].into_iter().chain(&self.spool).map(control_file);
-        files.map(|file| with_real_folder(&file).unwrap_or(file)).collect()
+        let files = [&self.home]
+            .into_iter()
+            .chain(&self.spool)
+            .map(control_file);
+        files
+            .map(|file| with_real_folder(&file).unwrap_or(file))
+            .collect()
     }
 
     /// Removes the folders again, as the recording could not start.
@@ -54,7 +62,10 @@ impl Placement {
     pub fn bring_home(&self) -> Option<String> {
         let spool = self.spool.as_ref()?;
         let error = self.home.take_from(spool).err()?;
-        Some(format!("the recording could not be moved into the run ({error}). It stays in {:?}", spool.run()))
+        Some(format!(
+            "the recording could not be moved into the run ({error}). It stays in {:?}",
+            spool.run()
+        ))
     }
 }
 

@@ -55,7 +55,13 @@ pub struct Finished {
 
 impl Recorder {
     /// A recorder whose sources have started, and whose schedule has begun.
-    pub fn new(recorded: Recorded, controller: Controller, listener: Listener, signals: Signals, target: Target) -> Self {
+    pub fn new(
+        recorded: Recorded,
+        controller: Controller,
+        listener: Listener,
+        signals: Signals,
+        target: Target,
+    ) -> Self {
         Self {
             recorded,
             controller,
@@ -94,7 +100,11 @@ impl Recorder {
             self.accept();
             let due_commands = self.controller.take_due_commands(&self.recorded);
             let now = self.controller.settle(&mut self.recorded);
-            let Recorded { recording, processes, sources } = &mut self.recorded;
+            let Recorded {
+                recording,
+                processes,
+                sources,
+            } = &mut self.recorded;
             for pid in ended.drain(..) {
                 processes.end(pid, now, recording, sources);
             }
@@ -102,7 +112,14 @@ impl Recorder {
             self.controller.act(&mut self.recorded);
 
             if is_flush_due || !due_commands.is_empty() {
-                self.flush(now, if due_commands.is_empty() { Flush::Periodic } else { Flush::Complete });
+                self.flush(
+                    now,
+                    if due_commands.is_empty() {
+                        Flush::Periodic
+                    } else {
+                        Flush::Complete
+                    },
+                );
                 self.controller.answer(due_commands, &self.recorded);
                 next_flush = Instant::now() + FLUSH_PERIOD;
             }
@@ -116,8 +133,14 @@ impl Recorder {
 
     /// The processes that have ended, among those whose end cannot wake the recorder.
     fn ended_without_notice(&self) -> impl Iterator<Item = u32> {
-        let unwatched = self.recorded.processes.running().filter(|process| process.pidfd().is_none());
-        unwatched.map(|process| process.record.pid).filter(|pid| is_gone(*pid))
+        let unwatched = self
+            .recorded
+            .processes
+            .running()
+            .filter(|process| process.pidfd().is_none());
+        unwatched
+            .map(|process| process.record.pid)
+            .filter(|pid| is_gone(*pid))
     }
 
     fn pass_interrupt_on(&self) {
@@ -129,8 +152,16 @@ impl Recorder {
     }
 
     fn next_deadline(&self, next_flush: Instant) -> Instant {
-        let next_poll = self.recorded.processes.has_nested().then(|| Instant::now() + POLL_PERIOD);
-        let others = [self.signals.deadline(), self.controller.deadline(&self.recorded), next_poll];
+        let next_poll = self
+            .recorded
+            .processes
+            .has_nested()
+            .then(|| Instant::now() + POLL_PERIOD);
+        let others = [
+            self.signals.deadline(),
+            self.controller.deadline(&self.recorded),
+            next_poll,
+        ];
         others.into_iter().flatten().fold(next_flush, Instant::min)
     }
 
@@ -148,9 +179,15 @@ impl Recorder {
         }
         descriptors.extend(self.listener.iter().flat_map(Listener::descriptors));
         descriptors.push(self.signals.descriptor());
-        let mut polled = Vec::from_iter(descriptors.into_iter().map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)));
+        let mut polled = Vec::from_iter(
+            descriptors
+                .into_iter()
+                .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN)),
+        );
 
-        let timeout = deadline.map_or(Duration::ZERO, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout = deadline.map_or(Duration::ZERO, |deadline| {
+            deadline.saturating_duration_since(Instant::now())
+        });
         for image in processes.images() {
             image.set_asleep(deadline.is_some());
         }
@@ -159,14 +196,21 @@ impl Recorder {
         for image in processes.images() {
             image.set_asleep(false);
         }
-        let ready = pids.into_iter().zip(polled).filter(|(_, pidfd)| !pidfd.revents().is_empty());
+        let ready = pids
+            .into_iter()
+            .zip(polled)
+            .filter(|(_, pidfd)| !pidfd.revents().is_empty());
         ready.map(|(pid, _)| pid).collect()
     }
 
     /// Takes new processes, their requests, and the commands of `kymo control`.
     fn accept(&mut self) {
         for arrival in self.listener.iter_mut().flat_map(Listener::accept) {
-            let Recorded { recording, processes, sources } = &mut self.recorded;
+            let Recorded {
+                recording,
+                processes,
+                sources,
+            } = &mut self.recorded;
             match arrival {
                 Arrival::Image(hello) if self.is_full => hello.turn_away(),
                 Arrival::Image(hello) => {
@@ -174,9 +218,14 @@ impl Recorder {
                     sources.announce_changes(processes, recording);
                 }
                 Arrival::Request(request) => sources.take_request(request, recording),
-                Arrival::Control(command) => self.controller.take_command(command, &mut self.recorded),
+                Arrival::Control(command) => {
+                    self.controller.take_command(command, &mut self.recorded)
+                }
                 Arrival::Refusal(error) => {
-                    recording.part.add_gap(Gap::new("process_refused", format!("A process is not recorded: {error}")));
+                    recording.part.add_gap(Gap::new(
+                        "process_refused",
+                        format!("A process is not recorded: {error}"),
+                    ));
                 }
             }
         }
@@ -188,14 +237,22 @@ impl Recorder {
             source.fetch_events();
         }
         self.controller.settle(&mut self.recorded);
-        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let Recorded {
+            recording,
+            processes,
+            sources,
+        } = &mut self.recorded;
         processes.drain(recording, sources);
         sources.store_events(processes, recording);
     }
 
     /// Takes what the processes have written, and returns whether more is likely to be waiting already.
     fn drain(&mut self) -> bool {
-        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let Recorded {
+            recording,
+            processes,
+            sources,
+        } = &mut self.recorded;
         let is_busy = processes.drain(recording, sources);
         self.stop_if_full();
         is_busy
@@ -226,7 +283,11 @@ impl Recorder {
 
     /// Writes all that has been drained, which is everything from before `now`.
     fn flush(&mut self, now: u64, flush: Flush) {
-        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let Recorded {
+            recording,
+            processes,
+            sources,
+        } = &mut self.recorded;
         let since = std::mem::replace(&mut self.flushed_until, now);
         // Time between windows does not age the events that `--last` keeps.
         let has_recorded = recording.part.gate().first_open(since..now).is_some();
@@ -256,9 +317,15 @@ impl Recorder {
     }
 
     fn current_totals(&mut self) -> Totals {
-        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let Recorded {
+            recording,
+            processes,
+            sources,
+        } = &mut self.recorded;
         let losses = sources.losses();
-        let mut lost_events = losses.events.saturating_add(recording.ring_losses.lost_events);
+        let mut lost_events = losses
+            .events
+            .saturating_add(recording.ring_losses.lost_events);
         let mut wait_ticks = recording.ring_losses.wait_ticks;
         for image in processes.images() {
             lost_events = lost_events.saturating_add(image.lost_events());
@@ -277,7 +344,10 @@ impl Recorder {
         self.accept();
         if self.target.is_attached() {
             self.listener = None;
-            self.recorded.sources.functions.restore_code(&self.recorded.processes);
+            self.recorded
+                .sources
+                .functions
+                .restore_code(&self.recorded.processes);
         }
         let now = self.controller.settle(&mut self.recorded);
         self.drain();
@@ -287,7 +357,9 @@ impl Recorder {
         self.end_processes(status, now);
         self.flush(now, Flush::Complete);
 
-        let Recorded { recording, sources, .. } = &mut self.recorded;
+        let Recorded {
+            recording, sources, ..
+        } = &mut self.recorded;
         for source in sources.all() {
             source.finish(recording);
         }
@@ -303,7 +375,11 @@ impl Recorder {
     }
 
     fn end_processes(&mut self, status: Option<ExitStatus>, now: u64) {
-        let Recorded { recording, processes, sources } = &mut self.recorded;
+        let Recorded {
+            recording,
+            processes,
+            sources,
+        } = &mut self.recorded;
         if let Target::Launched { program, .. } = &self.target {
             processes.end_launched(program, status, now, recording, sources);
         }
@@ -318,14 +394,20 @@ impl Recorder {
                  until then. Make the command wait for them",
             );
         }
-        left_out::store_gaps(self.listener.as_ref().map_or(0, Listener::left_out), &mut recording.part);
+        left_out::store_gaps(
+            self.listener.as_ref().map_or(0, Listener::left_out),
+            &mut recording.part,
+        );
     }
 }
 
 /// The gap for a recording that stopped `elapsed` after its start, while the program ran on.
 fn stopped_early(stop: &Stop, elapsed: Duration) -> Gap {
     let (code, cause) = match stop {
-        Stop::Limit => ("size_limit_reached", "the run reached --max-size. Raise that, or trace fewer functions".into()),
+        Stop::Limit => (
+            "size_limit_reached",
+            "the run reached --max-size. Raise that, or trace fewer functions".into(),
+        ),
         Stop::Failed(error) => (
             "write_failed",
             format!(
@@ -335,5 +417,8 @@ fn stopped_early(stop: &Stop, elapsed: Duration) -> Gap {
         ),
     };
     let seconds = elapsed.as_secs_f64();
-    Gap::new(code, format!("Recording stopped after {seconds:.3} s, while the program ran on: {cause}"))
+    Gap::new(
+        code,
+        format!("Recording stopped after {seconds:.3} s, while the program ran on: {cause}"),
+    )
 }

@@ -22,7 +22,10 @@ use crate::sources::source::Flush;
 
 /// Stores the records that `make` returns, as far as they fit a ring, and closes `part`. `make` is told the
 /// ticks at which the made-up process starts.
-pub fn replay_records(part: PartWriter, make: impl FnOnce(u64) -> Vec<RingRecord>) -> io::Result<()> {
+pub fn replay_records(
+    part: PartWriter,
+    make: impl FnOnce(u64) -> Vec<RingRecord>,
+) -> io::Result<()> {
     let mut recording = Recording::new(part, TscClock::start());
     recording.settled_until = u64::MAX;
     let (pid, ticks) = (std::process::id(), kymo_abi::ticks());
@@ -35,10 +38,23 @@ pub fn replay_records(part: PartWriter, make: impl FnOnce(u64) -> Vec<RingRecord
         parent_pid: 0,
         forked_from: None,
         ticks,
-        identity: Identity { executable: "replay".into(), ..Identity::default() },
+        identity: Identity {
+            executable: "replay".into(),
+            ..Identity::default()
+        },
     };
-    let mut sources = Sources::new(&Options { trigger: None, ..Options::default() }, None)?;
-    let root = Process { pid, start: Nanos(recording.clock.time(ticks)), ..Process::default() };
+    let mut sources = Sources::new(
+        &Options {
+            trigger: None,
+            ..Options::default()
+        },
+        None,
+    )?;
+    let root = Process {
+        pid,
+        start: Nanos(recording.clock.time(ticks)),
+        ..Process::default()
+    };
     let mut processes = Processes::new(root, None, &mut recording.part);
     processes.accept(hello, &mut recording, &mut sources);
     processes.drain(&mut recording, &mut sources);
@@ -53,13 +69,23 @@ pub fn replay_records(part: PartWriter, make: impl FnOnce(u64) -> Vec<RingRecord
 
 fn ring_holding(mut records: Vec<RingRecord>) -> io::Result<RingMemory> {
     records.truncate(ring_bytes(0) / RECORD_BYTES);
-    let bytes = Vec::from_iter(records.iter().flat_map(|record| record.0).flat_map(u64::to_le_bytes));
-    let file = File::from(memfd_create("kymo", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
+    let bytes = Vec::from_iter(
+        records
+            .iter()
+            .flat_map(|record| record.0)
+            .flat_map(u64::to_le_bytes),
+    );
+    let file = File::from(memfd_create(
+        "kymo",
+        MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING,
+    )?);
     file.set_len(ring_offset(1) as u64)?;
     file.write_all_at(&bytes, ring_offset(0) as u64)?;
     fcntl_add_seals(&file, SealFlags::SHRINK)?;
     let memory = RingMemory::map(&file.into(), 1)?;
     memory.header().rings_used.store(1, Relaxed);
-    memory.header().rings[0].head.store(bytes.len() as u64, Relaxed);
+    memory.header().rings[0]
+        .head
+        .store(bytes.len() as u64, Relaxed);
     Ok(memory)
 }

@@ -21,8 +21,12 @@ enum Phase {
     Preparing,
     /// The trigger has not been entered yet.
     AwaitingTrigger,
-    Delaying { until: u64 },
-    Open { until: Option<u64> },
+    Delaying {
+        until: u64,
+    },
+    Open {
+        until: Option<u64>,
+    },
     /// The user has stopped the recording, or has not started it.
     Stopped,
     /// The last window has closed.
@@ -59,8 +63,16 @@ impl Windows {
             schedule.periods.push(Period::default());
         }
         Self {
-            max_speed: if schedule.clock == ScheduleClock::Cpu { cpus.max(1) as u64 } else { 1 },
-            phase: if schedule.starts_paused { Phase::Stopped } else { Phase::Preparing },
+            max_speed: if schedule.clock == ScheduleClock::Cpu {
+                cpus.max(1) as u64
+            } else {
+                1
+            },
+            phase: if schedule.starts_paused {
+                Phase::Stopped
+            } else {
+                Phase::Preparing
+            },
             schedule,
             period: 0,
             open_triggers: 0,
@@ -81,12 +93,16 @@ impl Windows {
     }
 
     fn delay_from(&self, reading: u64) -> Phase {
-        Phase::Delaying { until: reading.saturating_add(self.schedule.periods[self.period].delay) }
+        Phase::Delaying {
+            until: reading.saturating_add(self.schedule.periods[self.period].delay),
+        }
     }
 
     fn window_from(&self, reading: u64) -> Phase {
         let duration = self.schedule.periods[self.period].duration;
-        Phase::Open { until: duration.map(|duration| reading.saturating_add(duration)) }
+        Phase::Open {
+            until: duration.map(|duration| reading.saturating_add(duration)),
+        }
     }
 
     fn next_edge(&self) -> Option<u64> {
@@ -107,7 +123,11 @@ impl Windows {
             } else {
                 Phase::Over
             };
-            let time = if self.schedule.clock == ScheduleClock::Wall { edge } else { now.time };
+            let time = if self.schedule.clock == ScheduleClock::Wall {
+                edge
+            } else {
+                now.time
+            };
             self.tell_writer(time, part);
         }
     }
@@ -125,7 +145,8 @@ impl Windows {
     }
 
     fn tell_writer(&mut self, time: u64, part: &mut PartWriter) {
-        let is_open = matches!(self.phase, Phase::Open { .. }) && (self.open_triggers > 0 || !self.is_only_inside_trigger());
+        let is_open = matches!(self.phase, Phase::Open { .. })
+            && (self.open_triggers > 0 || !self.is_only_inside_trigger());
         self.has_opened |= is_open;
         // Until the first window opens, the recording is closed from the very beginning.
         part.set_open(is_open, Nanos(if self.has_opened { time } else { 0 }));
@@ -137,7 +158,10 @@ impl Windows {
     }
 
     fn is_only_inside_trigger(&self) -> bool {
-        matches!(self.schedule.trigger, Some(RegionTrigger::During(_) | RegionTrigger::ProfilerCalls))
+        matches!(
+            self.schedule.trigger,
+            Some(RegionTrigger::During(_) | RegionTrigger::ProfilerCalls)
+        )
     }
 
     /// How many instances of the trigger are running.
@@ -177,11 +201,17 @@ impl Windows {
 
     /// Whether the next window is far enough away for the sources to be paused, given whether they are.
     pub fn may_pause(&self, reading: u64, is_paused: bool) -> bool {
-        let min_distance = if is_paused || !self.has_opened { LEAD_NS } else { MIN_PAUSE_NS };
+        let min_distance = if is_paused || !self.has_opened {
+            LEAD_NS
+        } else {
+            MIN_PAUSE_NS
+        };
         let is_far = |distance: u64| distance / self.max_speed > min_distance;
         match self.phase {
             Phase::Delaying { until } => is_far(until.saturating_sub(reading)),
-            Phase::Preparing => self.schedule.trigger.is_none() && is_far(self.schedule.periods[0].delay),
+            Phase::Preparing => {
+                self.schedule.trigger.is_none() && is_far(self.schedule.periods[0].delay)
+            }
             Phase::Stopped | Phase::Over => true,
             Phase::AwaitingTrigger | Phase::Open { .. } => false,
         }
@@ -222,18 +252,29 @@ mod tests {
     }
 
     fn at(second: u64) -> Moment {
-        Moment { time: second * SECOND, reading: second * SECOND }
+        Moment {
+            time: second * SECOND,
+            reading: second * SECOND,
+        }
     }
 
     fn period(delay: u64, duration: u64, repeats: u32) -> Period {
-        Period { delay: delay * SECOND, duration: Some(duration * SECOND), repeats: Some(repeats as _) }
+        Period {
+            delay: delay * SECOND,
+            duration: Some(duration * SECOND),
+            repeats: Some(repeats as _),
+        }
     }
 
     fn follow(schedule: Schedule) -> Followed {
         let (_run, mut part) = TestRun::create();
         let mut windows = Windows::new(schedule, 4);
         windows.begin(at(10), &mut part);
-        Followed { windows, part, _run }
+        Followed {
+            windows,
+            part,
+            _run,
+        }
     }
 
     impl Followed {
@@ -241,7 +282,9 @@ mod tests {
         fn picture(&mut self) -> String {
             self.windows.advance(at(20), &mut self.part);
             let is_open = |second| self.part.gate().admits(Nanos(second * SECOND + SECOND / 2));
-            (10..20).map(|second| if is_open(second) { '#' } else { '.' }).collect()
+            (10..20)
+                .map(|second| if is_open(second) { '#' } else { '.' })
+                .collect()
         }
     }
 
@@ -252,14 +295,20 @@ mod tests {
 
     #[test]
     fn periods_repeat_and_follow_each_other_however_late_they_are_looked_at() {
-        let mut followed = follow(Schedule { periods: vec![period(1, 1, 1), period(2, 3, 0)], ..Schedule::default() });
+        let mut followed = follow(Schedule {
+            periods: vec![period(1, 1, 1), period(2, 3, 0)],
+            ..Schedule::default()
+        });
         assert_eq!(followed.picture(), ".#.#..###.");
         assert!(followed.windows.is_over());
     }
 
     #[test]
     fn commands_override_the_schedule() {
-        let mut followed = follow(Schedule { starts_paused: true, ..Schedule::default() });
+        let mut followed = follow(Schedule {
+            starts_paused: true,
+            ..Schedule::default()
+        });
         followed.windows.start(at(12), &mut followed.part);
         followed.windows.stop(15 * SECOND, &mut followed.part);
         assert_eq!(followed.picture(), "..###.....");
@@ -267,30 +316,53 @@ mod tests {
 
     #[test]
     fn a_window_lasts_while_any_instance_of_the_trigger_runs() {
-        let mut followed = follow(Schedule { trigger: Some(RegionTrigger::ProfilerCalls), ..Schedule::default() });
+        let mut followed = follow(Schedule {
+            trigger: Some(RegionTrigger::ProfilerCalls),
+            ..Schedule::default()
+        });
         for (second, count) in [(11, 1), (12, 2), (13, 1), (14, 0), (17, 1), (18, 0)] {
-            followed.windows.set_open_triggers(count, at(second), &mut followed.part);
+            followed
+                .windows
+                .set_open_triggers(count, at(second), &mut followed.part);
         }
         assert_eq!(followed.picture(), ".###...#..");
     }
 
     #[test]
     fn records_wait_at_the_next_edge_on_the_wall_clock() {
-        let followed = follow(Schedule { periods: vec![period(3, 1, 0)], ..Schedule::default() });
+        let followed = follow(Schedule {
+            periods: vec![period(3, 1, 0)],
+            ..Schedule::default()
+        });
         assert_eq!(followed.windows.settled_until(11 * SECOND), 13 * SECOND);
     }
 
     #[test]
     fn sources_are_woken_shortly_before_a_window() {
-        let followed = follow(Schedule { periods: vec![period(3, 1, 0)], ..Schedule::default() });
+        let followed = follow(Schedule {
+            periods: vec![period(3, 1, 0)],
+            ..Schedule::default()
+        });
         assert!(followed.windows.may_pause(10 * SECOND, true));
-        assert_eq!(followed.windows.time_to_next_change(10 * SECOND, true), Some(3 * SECOND - LEAD_NS));
+        assert_eq!(
+            followed.windows.time_to_next_change(10 * SECOND, true),
+            Some(3 * SECOND - LEAD_NS)
+        );
         assert!(!followed.windows.may_pause(13 * SECOND - LEAD_NS, true));
     }
 
     #[test]
     fn cpu_time_is_looked_at_as_soon_as_all_cpus_together_could_have_used_it() {
-        let schedule = Schedule { periods: vec![period(8, 1, 0)], clock: ScheduleClock::Cpu, ..Schedule::default() };
-        assert_eq!(follow(schedule).windows.time_to_next_change(10 * SECOND, false), Some(2 * SECOND));
+        let schedule = Schedule {
+            periods: vec![period(8, 1, 0)],
+            clock: ScheduleClock::Cpu,
+            ..Schedule::default()
+        };
+        assert_eq!(
+            follow(schedule)
+                .windows
+                .time_to_next_change(10 * SECOND, false),
+            Some(2 * SECOND)
+        );
     }
 }

@@ -44,7 +44,11 @@ pub struct Outcome {
 }
 
 /// Runs a program to its end, and records it. Call this once, before starting any thread.
-pub fn record(options: &Options, program: &OsStr, arguments: &[OsString]) -> Result<Outcome, Error> {
+pub fn record(
+    options: &Options,
+    program: &OsStr,
+    arguments: &[OsString],
+) -> Result<Outcome, Error> {
     namespaces::check_proc()?;
     let is_launched_rank = options.job.is_some_and(|job| job.is_launched);
     let proxy = Proxy::start(is_launched_rank && options.outlives_launcher);
@@ -54,7 +58,12 @@ pub fn record(options: &Options, program: &OsStr, arguments: &[OsString]) -> Res
     // on again. So this thread only waits, and one that was started before the events does the recording.
     thread::scope(|scope| {
         let (sender, launched) = mpsc::channel::<(Setup, Process, Target)>();
-        let record = move || launched.recv().ok().map(|(setup, root, target)| setup.run(root, target));
+        let record = move || {
+            launched
+                .recv()
+                .ok()
+                .map(|(setup, root, target)| setup.run(root, target))
+        };
         let builder = thread::Builder::new().name("kymo-recorder".into());
         let recorder = builder.spawn_scoped(scope, record).map_err(Error::Setup)?;
         let _ = sender.send(launch(options, signals, program, arguments)?);
@@ -62,13 +71,20 @@ pub fn record(options: &Options, program: &OsStr, arguments: &[OsString]) -> Res
             // If this fails, the recorder merely dies with its rank, and the run says that it is cut.
             let _ = proxy.leave_group();
         }
-        let outcome = recorder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let outcome = recorder
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         allow_interrupts();
         outcome.expect("the thread was sent its work")
     })
 }
 
-fn launch<'a>(options: &'a Options, signals: Signals, program: &OsStr, arguments: &[OsString]) -> Result<(Setup<'a>, Process, Target), Error> {
+fn launch<'a>(
+    options: &'a Options,
+    signals: Signals,
+    program: &OsStr,
+    arguments: &[OsString],
+) -> Result<(Setup<'a>, Process, Target), Error> {
     let agent = unpack_agent()?;
     let name = file_name(&program.to_string_lossy()).to_owned();
     let mut setup = Setup::new(options, signals, Some(agent.clone()), &name, None)?;
@@ -76,7 +92,11 @@ fn launch<'a>(options: &'a Options, signals: Signals, program: &OsStr, arguments
         setup.recording.part.add_gap(gap);
     }
     let config = setup.agent_config(&agent);
-    let settings = spawn::AgentSettings { agent: &agent, config: &config, old_kokkos: options.old_kokkos };
+    let settings = spawn::AgentSettings {
+        agent: &agent,
+        config: &config,
+        old_kokkos: options.old_kokkos,
+    };
     let started = match spawn::spawn(program, arguments, &settings) {
         Ok(started) => started,
         Err(error) => {
@@ -86,7 +106,9 @@ fn launch<'a>(options: &'a Options, signals: Signals, program: &OsStr, arguments
     };
     tracing::debug!(pid = started.child.id(), %config, "the program is launched");
 
-    let words = [program].into_iter().chain(arguments.iter().map(OsString::as_os_str));
+    let words = [program]
+        .into_iter()
+        .chain(arguments.iter().map(OsString::as_os_str));
     let root = Process {
         pid: started.child.id(),
         parent_pid: std::process::id(),
@@ -97,12 +119,23 @@ fn launch<'a>(options: &'a Options, signals: Signals, program: &OsStr, arguments
         arguments: words.map(|word| word.to_string_lossy().into()).collect(),
         ..Process::default()
     };
-    Ok((setup, root, Target::Launched { child: started.child, program: program.into() }))
+    Ok((
+        setup,
+        root,
+        Target::Launched {
+            child: started.child,
+            program: program.into(),
+        },
+    ))
 }
 
 /// Records a running process until its last window closes, it ends or a signal comes. The process runs on.
 /// `on_start` is called when the recording begins. Call this once, before starting any thread.
-pub fn attach(options: &Options, pid: u32, on_start: impl FnOnce(&Process)) -> Result<Outcome, Error> {
+pub fn attach(
+    options: &Options,
+    pid: u32,
+    on_start: impl FnOnce(&Process),
+) -> Result<Outcome, Error> {
     namespaces::check_proc()?;
     let root = target::examine(pid)?;
     let signals = Signals::take_over().map_err(Error::Setup)?;
@@ -111,7 +144,13 @@ pub fn attach(options: &Options, pid: u32, on_start: impl FnOnce(&Process)) -> R
     let mut setup = Setup::new(options, signals, agent, &root.name, Some(pid))?;
     setup.listener.guest_user = target::owner_of(pid);
     on_start(&root);
-    setup.run(Process { start: Nanos(clock::now()), ..root }, Target::Attached { pid })
+    setup.run(
+        Process {
+            start: Nanos(clock::now()),
+            ..root
+        },
+        Target::Attached { pid },
+    )
 }
 
 /// All that is made ready before the program starts, so that a failure leaves nothing half done.
@@ -127,7 +166,13 @@ struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    fn new(options: &'a Options, signals: Signals, agent: Option<PathBuf>, program: &str, attached: Option<u32>) -> Result<Self, Error> {
+    fn new(
+        options: &'a Options,
+        signals: Signals,
+        agent: Option<PathBuf>,
+        program: &str,
+        attached: Option<u32>,
+    ) -> Result<Self, Error> {
         spawn::raise_file_limit();
         let listener = Listener::open().map_err(Error::Setup)?;
         let clock = TscClock::start();
@@ -145,7 +190,15 @@ impl<'a> Setup<'a> {
         }
         let mut recording = Recording::new(part, clock);
         recording.reports_ended_regions = options.budget.is_some();
-        Ok(Self { options, signals, listener, agent, placement, recording, sources })
+        Ok(Self {
+            options,
+            signals,
+            listener,
+            agent,
+            placement,
+            recording,
+            sources,
+        })
     }
 
     /// The settings for the agent of a launched program, with the ways by which it reaches the recorder.
@@ -157,7 +210,11 @@ impl<'a> Setup<'a> {
         }
         // A process can stay unconnected unless the agent is to trace or sample from its start. The stacks
         // of graphs matter only once it uses a GPU, and then it connects anyway.
-        let has_work_at_start = config != AgentConfig { graph_stacks: config.graph_stacks, ..AgentConfig::EMPTY };
+        let has_work_at_start = config
+            != AgentConfig {
+                graph_stacks: config.graph_stacks,
+                ..AgentConfig::EMPTY
+            };
         if !has_work_at_start {
             config.process_table = self.listener.open_table();
         }
@@ -167,8 +224,22 @@ impl<'a> Setup<'a> {
 
     /// Records the target. From here on the program is running, so what fails becomes a gap.
     fn run(self, root: Process, target: Target) -> Result<Outcome, Error> {
-        let Self { options, signals, listener, agent, placement, mut recording, mut sources } = self;
-        let start = Start { pid: root.pid, time: root.start.0, is_attached: target.is_attached(), agent: agent.as_deref(), socket: listener.name() };
+        let Self {
+            options,
+            signals,
+            listener,
+            agent,
+            placement,
+            mut recording,
+            mut sources,
+        } = self;
+        let start = Start {
+            pid: root.pid,
+            time: root.start.0,
+            is_attached: target.is_attached(),
+            agent: agent.as_deref(),
+            socket: listener.name(),
+        };
         let may_outlive_launcher = options.outlives_launcher && options.job.is_some();
         let _notice = may_outlive_launcher.then(|| Notice::post(placement.home.part(), root.pid));
         apply_options(options, start.time, &mut recording.part);
@@ -177,15 +248,34 @@ impl<'a> Setup<'a> {
         }
         let mut warnings = Vec::new();
         if let Err(error) = placement.home.commit() {
-            warnings.push(format!("the replaced run could not be removed ({error}), so it is still part of this one"));
+            warnings.push(format!(
+                "the replaced run could not be removed ({error}), so it is still part of this one"
+            ));
         }
 
-        let preloaded = start.agent.filter(|_| !start.is_attached).map(|agent| Preloaded { socket: agent.with_file_name(listener.name()), agent: agent.into() });
+        let preloaded = start
+            .agent
+            .filter(|_| !start.is_attached)
+            .map(|agent| Preloaded {
+                socket: agent.with_file_name(listener.name()),
+                agent: agent.into(),
+            });
         let mut processes = Processes::new(root, preloaded, &mut recording.part);
         sources.announce_changes(&mut processes, &mut recording);
-        let mut recorded = Recorded { recording, processes, sources };
-        let controller = Controller::start(options.schedule.clone(), placement.control_files(), start.time, &mut recorded);
-        let finished = Recorder::new(recorded, controller, listener, signals, target).run().map_err(Error::Setup)?;
+        let mut recorded = Recorded {
+            recording,
+            processes,
+            sources,
+        };
+        let controller = Controller::start(
+            options.schedule.clone(),
+            placement.control_files(),
+            start.time,
+            &mut recorded,
+        );
+        let finished = Recorder::new(recorded, controller, listener, signals, target)
+            .run()
+            .map_err(Error::Setup)?;
 
         if let Err(error) = finished.closed {
             warnings.push(format!(
@@ -194,17 +284,34 @@ impl<'a> Setup<'a> {
             ));
         }
         warnings.extend(placement.bring_home());
-        Ok(Outcome { destination: placement.home, status: finished.status, warnings })
+        Ok(Outcome {
+            destination: placement.home,
+            status: finished.status,
+            warnings,
+        })
     }
 }
 
-fn open_sources_and_part(options: &Options, placement: &Placement, attached: Option<u32>) -> Result<(Sources, PartWriter), Error> {
+fn open_sources_and_part(
+    options: &Options,
+    placement: &Placement,
+    attached: Option<u32>,
+) -> Result<(Sources, PartWriter), Error> {
     // The first perf event takes the kernel milliseconds to open. Those are no part of a launched program's
     // run, but an attached process is sampled from within them.
     let before = clock::anchor();
     let sources = Sources::new(options, attached).map_err(Error::Setup)?;
-    let start = if attached.is_some() { before } else { clock::anchor() };
-    let part = PartWriter::create(placement.current(), host::describe(), start, options.max_bytes)?;
+    let start = if attached.is_some() {
+        before
+    } else {
+        clock::anchor()
+    };
+    let part = PartWriter::create(
+        placement.current(),
+        host::describe(),
+        start,
+        options.max_bytes,
+    )?;
     Ok((sources, part))
 }
 
@@ -222,7 +329,10 @@ fn apply_options(options: &Options, start_time: u64, part: &mut PartWriter) {
     }
     if options.job.is_some() || options.ranks.is_some() {
         let id = options.job.map_or(start_time, |job| job.id);
-        part.launch(Launch { id, chosen: options.ranks.clone() });
+        part.launch(Launch {
+            id,
+            chosen: options.ranks.clone(),
+        });
     }
     if let Some(span) = options.last {
         part.keep_last(Nanos(span));

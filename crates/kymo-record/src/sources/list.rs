@@ -57,7 +57,11 @@ impl Sources {
             runtimes: RuntimeSource::new(options),
             budget: options.budget.map(|share| Budget::new(share, options)),
         };
-        let libraries = sources.all().flat_map(|source| source.libraries()).copied().collect();
+        let libraries = sources
+            .all()
+            .flat_map(|source| source.libraries())
+            .copied()
+            .collect();
         sources.runtimes.libraries = libraries;
         Ok(sources)
     }
@@ -65,9 +69,21 @@ impl Sources {
     /// Every source. Sampling is first, as its events define the processes that the others' refer to. The
     /// runtimes are last, as they take the names of all libraries that no other source has taken.
     pub fn all(&mut self) -> impl DoubleEndedIterator<Item = &mut dyn Source> {
-        let first: [&mut dyn Source; 5] = [&mut self.sampling, &mut self.gpu, &mut self.functions, &mut self.python, &mut self.mpi];
-        let others = self.others.iter_mut().map(|source| &mut **source as &mut dyn Source);
-        first.into_iter().chain(others).chain([&mut self.runtimes as &mut dyn Source])
+        let first: [&mut dyn Source; 5] = [
+            &mut self.sampling,
+            &mut self.gpu,
+            &mut self.functions,
+            &mut self.python,
+            &mut self.mpi,
+        ];
+        let others = self
+            .others
+            .iter_mut()
+            .map(|source| &mut **source as &mut dyn Source);
+        first
+            .into_iter()
+            .chain(others)
+            .chain([&mut self.runtimes as &mut dyn Source])
     }
 
     /// Tells every source of the processes and programs that have appeared since the last call.
@@ -116,7 +132,13 @@ impl Sources {
         let Some(budget) = &mut self.budget else {
             return;
         };
-        if let Err(gap) = budget.keep(now, &mut self.functions, &mut self.python, processes, &mut recording.part) {
+        if let Err(gap) = budget.keep(
+            now,
+            &mut self.functions,
+            &mut self.python,
+            processes,
+            &mut recording.part,
+        ) {
             recording.part.add_gap(gap);
             self.budget = None;
         }
@@ -147,7 +169,12 @@ impl CallHandler for Sources {
 }
 
 impl MessageHandler for Sources {
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         for source in self.all() {
             let result = source.message(message, sender, recording);
             if result != Err(BadMessage::UnknownId) {

@@ -19,7 +19,10 @@ pub struct ProbeCosts {
 impl ProbeCosts {
     /// A store for the probes that record regions of `category`.
     pub fn new(category: Category) -> Self {
-        Self { category, stored: 0 }
+        Self {
+            category,
+            stored: 0,
+        }
     }
 
     /// Stores one process's measurement, unless there are enough or it makes no sense.

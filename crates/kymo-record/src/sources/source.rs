@@ -116,5 +116,8 @@ pub struct Losses {
 
 /// The gap of a source whose thread could not start. `what` names its data, in the plural.
 pub fn thread_failed(what: &str, error: &io::Error) -> Gap {
-    Gap::new("source_not_started", format!("{what} are not recorded: {error}. Check the limits (ulimit -a)"))
+    Gap::new(
+        "source_not_started",
+        format!("{what} are not recorded: {error}. Check the limits (ulimit -a)"),
+    )
 }

@@ -28,13 +28,25 @@ pub fn flames<'a>(run: &'a Run, summary: &Summary) -> Vec<Flame<'a>> {
     let mut flames = Vec::new();
     let mut add = |title, unit, tree: &CallTree| {
         if tree.nodes.len() > 1 {
-            flames.push(Flame { title, unit, frames: frames(tree, run) });
+            flames.push(Flame {
+                title,
+                unit,
+                frames: frames(tree, run),
+            });
         }
     };
-    add("On CPU", if run.sampling.is_clock { "ns" } else { "" }, &summary.profile.on_cpu);
+    add(
+        "On CPU",
+        if run.sampling.is_clock { "ns" } else { "" },
+        &summary.profile.on_cpu,
+    );
     let mut regions = summary.calls.tree.nodes.iter().filter_map(|node| node.name);
     if regions.any(|name| run.names[name.index()].category != Category::Process) {
-        let title = if run.probe_costs().is_empty() { "Regions" } else { "Regions, without the probes' cost" };
+        let title = if run.probe_costs().is_empty() {
+            "Regions"
+        } else {
+            "Regions, without the probes' cost"
+        };
         add(title, "ns", &Compensated::of(run, summary).tree(summary));
     }
     add("Off CPU", "ns", &summary.profile.off_cpu);
@@ -50,13 +62,19 @@ fn frames<'a>(tree: &CallTree, run: &'a Run) -> Vec<Frame<'a>> {
     let heaviest_left_out = weights.get(MAX_FRAMES).copied().unwrap_or(0);
     let children = tree.children();
     let outermost = children[CallTree::ROOT as usize].iter();
-    let whole = outermost.map(|id| tree.node(*id).total).fold(0, u64::saturating_add);
+    let whole = outermost
+        .map(|id| tree.node(*id).total)
+        .fold(0, u64::saturating_add);
 
     let mut frames = Vec::new();
     let mut pending = vec![(0, CallTree::ROOT)];
     while let Some((depth, id)) = pending.pop() {
         let node = tree.node(id);
-        frames.push(if id == CallTree::ROOT { Frame(0, whole, "all") } else { Frame(depth, node.total, shortened(node.text(run))) });
+        frames.push(if id == CallTree::ROOT {
+            Frame(0, whole, "all")
+        } else {
+            Frame(depth, node.total, shortened(node.text(run)))
+        });
         for &child in children[id as usize].iter().rev() {
             if tree.node(child).total > heaviest_left_out {
                 pending.push((depth + 1, child));

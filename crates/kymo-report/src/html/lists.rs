@@ -11,7 +11,26 @@ use super::names::shortened;
 
 /// The paths in the JSON of the lists that are shown.
 const SHOWN: [&str; 20] = [
-    "critical_path/legs", "repeated", "samples/functions", "regions", "kernels", "copies", "collectives", "waits/stacks", "per_thread", "over_ranks", "locks", "gpu_counters", "roofline", "pc_samples/lines", "pc_samples/instructions", "counters", "processes", "causal", "progress_points", "gaps",
+    "critical_path/legs",
+    "repeated",
+    "samples/functions",
+    "regions",
+    "kernels",
+    "copies",
+    "collectives",
+    "waits/stacks",
+    "per_thread",
+    "over_ranks",
+    "locks",
+    "gpu_counters",
+    "roofline",
+    "pc_samples/lines",
+    "pc_samples/instructions",
+    "counters",
+    "processes",
+    "causal",
+    "progress_points",
+    "gaps",
 ];
 const MAX_ROWS: usize = 200;
 /// Causal predictions get more rows, as each curve of the page's chart needs several.
@@ -31,14 +50,32 @@ pub struct List {
 pub fn lists(report: &Value) -> BTreeMap<&'static str, List> {
     let mut lists = BTreeMap::new();
     for path in SHOWN {
-        let found = report.pointer(&format!("/{path}")).and_then(Value::as_array);
+        let found = report
+            .pointer(&format!("/{path}"))
+            .and_then(Value::as_array);
         let mut all = Vec::from_iter(found.into_iter().flatten());
         // Only the threads are not in order of weight already.
         all.sort_by_key(|row| Reverse(row["running_ns"].as_u64()));
-        let first = all.iter().take(if path == "causal" { MAX_PREDICTIONS } else { MAX_ROWS });
+        let first = all.iter().take(if path == "causal" {
+            MAX_PREDICTIONS
+        } else {
+            MAX_ROWS
+        });
         // A gap is prose, whose end holds the remedy.
-        let rows = first.map(|&row| if path == "gaps" { row.clone() } else { bounded(row) });
-        lists.insert(path, List { count: all.len(), rows: rows.collect() });
+        let rows = first.map(|&row| {
+            if path == "gaps" {
+                row.clone()
+            } else {
+                bounded(row)
+            }
+        });
+        lists.insert(
+            path,
+            List {
+                count: all.len(),
+                rows: rows.collect(),
+            },
+        );
     }
     lists
 }
@@ -47,9 +84,14 @@ pub fn lists(report: &Value) -> BTreeMap<&'static str, List> {
 fn bounded(value: &Value) -> Value {
     match value {
         Value::String(text) => shortened(text).into(),
-        Value::Array(frames) if frames.first().is_some_and(Value::is_string) => frames.iter().rev().take(MAX_FRAMES).map(bounded).collect(),
+        Value::Array(frames) if frames.first().is_some_and(Value::is_string) => {
+            frames.iter().rev().take(MAX_FRAMES).map(bounded).collect()
+        }
         Value::Array(items) => items.iter().take(1).map(bounded).collect(),
-        Value::Object(members) => members.iter().map(|(key, member)| (key, bounded(member))).collect(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(key, member)| (key, bounded(member)))
+            .collect(),
         _ => value.clone(),
     }
 }
@@ -71,6 +113,9 @@ mod tests {
     #[test]
     fn a_deep_stack_keeps_its_innermost_frames() {
         let stack = Value::from_iter("abcdefghijk".chars().map(String::from));
-        assert_eq!(bounded(&stack), json!(["k", "j", "i", "h", "g", "f", "e", "d"]));
+        assert_eq!(
+            bounded(&stack),
+            json!(["k", "j", "i", "h", "g", "f", "e", "d"])
+        );
     }
 }

@@ -30,8 +30,16 @@ pub fn matrix(run: &Run, summary: &Summary) -> Matrix {
     let step = ranks.div_ceil(MAX_SIDE).max(1);
     let mut cells = BTreeMap::<_, Traffic>::new();
     for (route, traffic) in messages {
-        *cells.entry((route.from as usize / step, route.to as usize / step)).or_default() += traffic;
+        *cells
+            .entry((route.from as usize / step, route.to as usize / step))
+            .or_default() += traffic;
     }
-    let cells = cells.into_iter().map(|((row, column), traffic)| Cell(row, column, traffic.calls, traffic.bytes));
-    Matrix { ranks, step, cells: cells.collect() }
+    let cells = cells
+        .into_iter()
+        .map(|((row, column), traffic)| Cell(row, column, traffic.calls, traffic.bytes));
+    Matrix {
+        ranks,
+        step,
+        cells: cells.collect(),
+    }
 }

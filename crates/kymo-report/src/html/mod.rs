@@ -8,6 +8,8 @@ mod matrix;
 mod names;
 mod source;
 
-pub use flames::{Flame, flames}; pub use lists::{List, lists}; pub use matrix::{Matrix, matrix};
+pub use flames::{Flame, flames};
+pub use lists::{List, lists};
+pub use matrix::{Matrix, matrix};
 pub use names::shortened;
 pub use source::{SourceFile, source_lines};

@@ -55,7 +55,7 @@ pub fn source_lines(run: &Run, summary: &Summary) -> Vec<SourceFile> {
     let mut percents = BTreeMap::<_, f64>::new();
     let mut wanted: Vec<(NameId, BTreeSet<u32>)> = Vec::new();
     for (index, sampled) in summary.profile.lines().into_iter().enumerate() {
-let (file, number, weight) = (sampled.file, sampled.line, sampled.samples.weight as f64);
+        let (file, number, weight) = (sampled.file, sampled.line, sampled.samples.weight as f64);
         *percents.entry((file, number)).or_default() += 100.0 * weight / total;
         if index < HOT_LINES && weight >= total / HOT_ONE_IN {
             let around = number.saturating_sub(CONTEXT).max(1)..=number.saturating_add(CONTEXT);

@@ -82,11 +82,17 @@ impl Causal {
 pub fn verdict(ranking: &Ranking) -> String {
     let remedy = "Run for longer, or add runs with --repeat or --append";
     let places = match ranking.settled() {
-        _ if ranking.curves.iter().all(|curve| curve.gain().is_none()) => format!("There is too little data for a prediction. {remedy}"),
+        _ if ranking.curves.iter().all(|curve| curve.gain().is_none()) => {
+            format!("There is too little data for a prediction. {remedy}")
+        }
         all if all == ranking.curves.len() => "The ranking is settled".into(),
         0 => format!("The ranking is not settled. {remedy}"),
         1 => format!("The first place is settled, and the others are not. {remedy}"),
         some => format!("The first {some} places are settled, and the others are not. {remedy}"),
     };
-    if ranking.untried.is_empty() { places } else { format!("{places}. Not tried: {}", ranking.untried.join(", ")) }
+    if ranking.untried.is_empty() {
+        places
+    } else {
+        format!("{places}. Not tried: {}", ranking.untried.join(", "))
+    }
 }

@@ -48,7 +48,10 @@ struct Operation {
 
 /// The communicators that have been used, the one with the most time in kernels first.
 pub fn communicators(run: &Run, summary: &Summary) -> Vec<Communicator> {
-    kymo_analysis::communicators(run, summary).iter().map(|communicator| describe(communicator, run)).collect()
+    kymo_analysis::communicators(run, summary)
+        .iter()
+        .map(|communicator| describe(communicator, run))
+        .collect()
 }
 
 fn describe(communicator: &MatchedCommunicator, run: &Run) -> Communicator {
@@ -64,7 +67,14 @@ fn describe(communicator: &MatchedCommunicator, run: &Run) -> Communicator {
             kernel_ns: member.kernel_ns,
         }
     });
-    let operations = communicator.operations.iter().map(|(operation, traffic)| Operation { name: operation.name(), calls: traffic.calls, bytes: traffic.bytes });
+    let operations = communicator
+        .operations
+        .iter()
+        .map(|(operation, traffic)| Operation {
+            name: operation.name(),
+            calls: traffic.calls,
+            bytes: traffic.bytes,
+        });
     Communicator {
         id: format!("{:#018x}", communicator.id),
         size: communicator.size,

@@ -44,7 +44,11 @@ impl<'a> CriticalPath<'a> {
             share: 100.0 * leg.total_ns as f64 / total_ns as f64,
             ..describe(leg.actor, run, summary)
         });
-        Self { total_ns, handovers: path.handovers, legs: legs.collect() }
+        Self {
+            total_ns,
+            handovers: path.handovers,
+            legs: legs.collect(),
+        }
     }
 }
 
@@ -62,16 +66,26 @@ fn describe<'a>(actor: Actor, run: &'a Run, summary: &Summary) -> Leg<'a> {
     match actor {
         Actor::Stream(stream) => {
             let name = format!("GPU {} stream {}", stream.device, stream.number);
-            Leg { device: Some(stream.device.0), stream: Some(stream.number), ..in_process(name, &run.processes[stream.process.index()]) }
+            Leg {
+                device: Some(stream.device.0),
+                stream: Some(stream.number),
+                ..in_process(name, &run.processes[stream.process.index()])
+            }
         }
         Actor::Thread(id) => {
             let thread = &run.threads[id.index()];
-            let function = summary.profile.main_function(id, run).map(|(function, _)| function);
+            let function = summary
+                .profile
+                .main_function(id, run)
+                .map(|(function, _)| function);
             Leg {
                 function: function.map(|function| run.plain(function)),
                 label: function.map(|function| run.text(function)),
                 tid: Some(thread.tid),
-                ..in_process(format!("{} {}", thread.name, thread.tid), run.process_of(id))
+                ..in_process(
+                    format!("{} {}", thread.name, thread.tid),
+                    run.process_of(id),
+                )
             }
         }
     }

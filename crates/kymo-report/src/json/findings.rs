@@ -4,7 +4,9 @@
 use std::cmp::Reverse;
 
 use kymo_analysis::findings::{
-    ExposedCommunication, FindingKind, GpuIdle, GpuThrottled, HotFunction, LockContention, Oversubscription, PageableCopy, RankStraggler, SmallKernels, ThreadGroup, ThreadImbalance, find,
+    ExposedCommunication, FindingKind, GpuIdle, GpuThrottled, HotFunction, LockContention,
+    Oversubscription, PageableCopy, RankStraggler, SmallKernels, ThreadGroup, ThreadImbalance,
+    find,
 };
 use kymo_analysis::{CriticalPath, IdleCause, SourceLine, Summary};
 use kymo_store::{Category, NameId, Run, file_name};
@@ -40,15 +42,36 @@ pub struct Finding<'a> {
 #[serde(untagged)]
 enum Evidence<'a> {
     /// Of `hot_function`.
-    Function { function: &'a str, label: &'a str, file: Option<&'a str>, module: Option<&'a str> },
+    Function {
+        function: &'a str,
+        label: &'a str,
+        file: Option<&'a str>,
+        module: Option<&'a str>,
+    },
     /// Of `lock_contention`, `thread_imbalance` and `oversubscription`. `tid` is the busiest thread's.
-    Threads { threads: usize, tid: u32, function: Option<&'a str>, cpus: Option<u32> },
+    Threads {
+        threads: usize,
+        tid: u32,
+        function: Option<&'a str>,
+        cpus: Option<u32>,
+    },
     /// Of `rank_straggler`.
-    Rank { rank: u32, function: Option<&'a str> },
+    Rank {
+        rank: u32,
+        function: Option<&'a str>,
+    },
     /// Of `gpu_idle`. `stack` is where the host mostly was, the outermost frame first.
-    Idle { pid: u32, cause: &'static str, causes: IdleCauses, stack: Option<Vec<&'a str>> },
+    Idle {
+        pid: u32,
+        cause: &'static str,
+        causes: IdleCauses,
+        stack: Option<Vec<&'a str>>,
+    },
     /// Of `small_kernels`. `function` is the most frequent one.
-    Kernels { kernels: u64, function: Option<&'a str> },
+    Kernels {
+        kernels: u64,
+        function: Option<&'a str>,
+    },
     /// Of `pageable_copy`.
     Copies { bytes: u64 },
     /// Of `exposed_communication`.
@@ -103,16 +126,29 @@ pub fn findings<'a>(run: &'a Run, summary: &Summary, path: &CriticalPath) -> Vec
 }
 
 /// A function, with its file and line where those are known.
-fn place(SourceLine { function, file, line }: SourceLine, run: &Run) -> String {
+fn place(
+    SourceLine {
+        function,
+        file,
+        line,
+    }: SourceLine,
+    run: &Run,
+) -> String {
     match file.filter(|_| line > 0) {
-        Some(file) => format!("{} ({}:{line})", shortened(run.plain(function)), file_name(run.text(file))),
+        Some(file) => format!(
+            "{} ({}:{line})",
+            shortened(run.plain(function)),
+            file_name(run.text(file))
+        ),
         None => shortened(run.text(function)),
     }
 }
 
 /// A sentence to append that names the function, or nothing if none stands out.
 fn works_in(function: Option<NameId>, run: &Run) -> String {
-    function.map_or(String::new(), |function| format!(". The work is chiefly in {}", shortened(run.text(function))))
+    function.map_or(String::new(), |function| {
+        format!(". The work is chiefly in {}", shortened(run.text(function)))
+    })
 }
 
 fn group_evidence<'a>(group: &ThreadGroup, run: &'a Run) -> Evidence<'a> {
@@ -126,23 +162,44 @@ fn group_evidence<'a>(group: &ThreadGroup, run: &'a Run) -> Evidence<'a> {
 
 fn hot_function<'a>(found: &HotFunction, run: &'a Run) -> Words<'a> {
     let name = &run.names[found.function.index()];
-    let line = found.hottest_line.unwrap_or(SourceLine { function: found.function, file: None, line: 0 });
+    let line = found.hottest_line.unwrap_or(SourceLine {
+        function: found.function,
+        file: None,
+        line: 0,
+    });
     let next_step = if Category::KERNELS.contains(&name.category) {
         "Tune that kernel, or launch it less often. --launch-stacks shows where it comes from"
     } else {
         "Make it faster, or call it less often. The bottom-up tree has its callers"
     };
-    let Identity { name: function, label, file, module, .. } = Identity::of(name, run);
+    let Identity {
+        name: function,
+        label,
+        file,
+        module,
+        ..
+    } = Identity::of(name, run);
     Words {
         kind: "hot_function",
-        message: format!("{} takes {} of the critical path", place(line, run), duration(found.cost_ns)),
+        message: format!(
+            "{} takes {} of the critical path",
+            place(line, run),
+            duration(found.cost_ns)
+        ),
         next_step: next_step.into(),
-        evidence: Evidence::Function { function, label, file, module },
+        evidence: Evidence::Function {
+            function,
+            label,
+            file,
+            module,
+        },
     }
 }
 
 fn lock_contention<'a>(found: &LockContention, run: &'a Run) -> Words<'a> {
-    let caller = found.caller.map_or(String::new(), |line| format!(", the longest in {}", place(line, run)));
+    let caller = found.caller.map_or(String::new(), |line| {
+        format!(", the longest in {}", place(line, run))
+    });
     let (threads, waited) = (found.group.threads, duration(found.waited_ns));
     let work = works_in(found.group.function, run);
     Words {
@@ -156,12 +213,18 @@ fn lock_contention<'a>(found: &LockContention, run: &'a Run) -> Words<'a> {
 }
 
 fn thread_imbalance<'a>(found: &ThreadImbalance, run: &'a Run) -> Words<'a> {
-    let (most, mean) = (duration(found.busiest_work_ns), duration(found.mean_work_ns));
+    let (most, mean) = (
+        duration(found.busiest_work_ns),
+        duration(found.mean_work_ns),
+    );
     let slowest = if found.is_shifting() {
         format!("which is not always the same. Each works for about {mean}")
     } else {
         let thread = &run.threads[found.group.busiest.index()];
-        format!("{} ({}). The mean is {mean} of work, and it has {most}", thread.tid, thread.name)
+        format!(
+            "{} ({}). The mean is {mean} of work, and it has {most}",
+            thread.tid, thread.name
+        )
     };
     let (threads, work) = (found.group.threads, works_in(found.group.function, run));
     Words {
@@ -174,7 +237,9 @@ fn thread_imbalance<'a>(found: &ThreadImbalance, run: &'a Run) -> Words<'a> {
 
 fn oversubscription<'a>(found: &Oversubscription, run: &'a Run) -> Words<'a> {
     let group = &found.group;
-    let cpus = group.cpus.map_or(String::new(), |cpus| format!(", and was started with {cpus} CPU(s)"));
+    let cpus = group.cpus.map_or(String::new(), |cpus| {
+        format!(", and was started with {cpus} CPU(s)")
+    });
     let mut message = format!(
         "Threads that could run wait {} for a CPU. The process has {} at work{cpus}{}",
         duration(found.cost_ns),
@@ -188,7 +253,12 @@ fn oversubscription<'a>(found: &Oversubscription, run: &'a Run) -> Words<'a> {
         next_step = "Raise the container's CPU limit, or start no more threads than it allows. \
                      `kymo doctor` shows it";
     }
-    Words { kind: "oversubscription", message, next_step: next_step.into(), evidence: group_evidence(group, run) }
+    Words {
+        kind: "oversubscription",
+        message,
+        next_step: next_step.into(),
+        evidence: group_evidence(group, run),
+    }
 }
 
 fn rank_straggler<'a>(found: &RankStraggler, run: &'a Run) -> Words<'a> {
@@ -204,7 +274,10 @@ fn rank_straggler<'a>(found: &RankStraggler, run: &'a Run) -> Words<'a> {
             "Give it less work, or check its node. See what it does with `kymo report --ranks \
              {rank}`"
         ),
-        evidence: Evidence::Rank { rank, function: found.function.map(|function| run.plain(function)) },
+        evidence: Evidence::Rank {
+            rank,
+            function: found.function.map(|function| run.plain(function)),
+        },
     }
 }
 
@@ -217,14 +290,22 @@ struct CauseWords {
 
 fn cause_words(cause: IdleCause) -> CauseWords {
     match cause {
-        IdleCause::Launch => CauseWords { key: "launch", noun: "launches", next_step: "Launch fewer and larger kernels, or replay them as a graph" },
+        IdleCause::Launch => CauseWords {
+            key: "launch",
+            noun: "launches",
+            next_step: "Launch fewer and larger kernels, or replay them as a graph",
+        },
         IdleCause::Synchronisation => CauseWords {
             key: "synchronisation",
             noun: "synchronisation",
             next_step: "Synchronise less often, and allocate outside the loop, so that launches \
                         run ahead of the GPU",
         },
-        IdleCause::Copy => CauseWords { key: "copy", noun: "copies", next_step: "Copy less, or on a stream of its own while kernels run" },
+        IdleCause::Copy => CauseWords {
+            key: "copy",
+            noun: "copies",
+            next_step: "Copy less, or on a stream of its own while kernels run",
+        },
         IdleCause::HostWork => CauseWords {
             key: "host_work",
             noun: "work on the host",
@@ -240,14 +321,28 @@ fn gpu_idle<'a>(found: &GpuIdle, run: &'a Run, summary: &Summary) -> Words<'a> {
     causes.sort_by_key(|cause| Reverse(times[*cause]));
     let is_notable = |cause: IdleCause| times[cause] > found.cost_ns / NOTABLE_CAUSE;
     let waits = causes.into_iter().filter(|cause| is_notable(*cause));
-    let waits = Vec::from_iter(waits.map(|cause| format!("{} for {}", duration(times[cause]), cause_words(cause).noun)));
-    let mut message = format!("The GPU of {} runs no kernel for {}. It waits {}", process.label(), duration(times.total_ns()), waits.join(", "));
+    let waits = Vec::from_iter(
+        waits.map(|cause| format!("{} for {}", duration(times[cause]), cause_words(cause).noun)),
+    );
+    let mut message = format!(
+        "The GPU of {} runs no kernel for {}. It waits {}",
+        process.label(),
+        duration(times.total_ns()),
+        waits.join(", ")
+    );
 
     let host_work = &summary.gpu_usage.host_work;
     let host_stack = found.host_stack.filter(|_| is_notable(IdleCause::HostWork));
     if let Some(node) = host_stack {
-        let innermost = host_work.path(node, run).into_iter().rev().take(SHOWN_FRAMES);
-        message += &format!(". The host is mostly in {}", Vec::from_iter(innermost.map(shortened)).join(" < "));
+        let innermost = host_work
+            .path(node, run)
+            .into_iter()
+            .rev()
+            .take(SHOWN_FRAMES);
+        message += &format!(
+            ". The host is mostly in {}",
+            Vec::from_iter(innermost.map(shortened)).join(" < ")
+        );
     }
     let main_cause = cause_words(causes[0]);
     Words {
@@ -270,7 +365,9 @@ fn gpu_idle<'a>(found: &GpuIdle, run: &'a Run, summary: &Summary) -> Words<'a> {
 
 fn small_kernels<'a>(found: &SmallKernels, run: &'a Run) -> Words<'a> {
     let (kernels, cost) = (count(found.count), duration(found.cost_ns));
-    let example = found.most_frequent.map_or(String::new(), |kernel| format!(". The most frequent is {}", shortened(run.text(kernel))));
+    let example = found.most_frequent.map_or(String::new(), |kernel| {
+        format!(". The most frequent is {}", shortened(run.text(kernel)))
+    });
     Words {
         kind: "small_kernels",
         message: format!(
@@ -278,7 +375,10 @@ fn small_kernels<'a>(found: &SmallKernels, run: &'a Run) -> Words<'a> {
              launches{example}"
         ),
         next_step: "Fuse them, give each more data, or replay them as a graph".into(),
-        evidence: Evidence::Kernels { kernels: found.count, function: found.most_frequent.map(|kernel| run.plain(kernel)) },
+        evidence: Evidence::Kernels {
+            kernels: found.count,
+            function: found.most_frequent.map(|kernel| run.plain(kernel)),
+        },
     }
 }
 
@@ -295,7 +395,9 @@ fn pageable_copy(found: &PageableCopy) -> Words<'static> {
         next_step: "Allocate the buffers with cudaMallocHost or hipHostMalloc, or in PyTorch with \
                     pin_memory=True"
             .into(),
-        evidence: Evidence::Copies { bytes: found.copies.bytes },
+        evidence: Evidence::Copies {
+            bytes: found.copies.bytes,
+        },
     }
 }
 
@@ -307,8 +409,11 @@ fn exposed_communication(found: &ExposedCommunication) -> Words<'static> {
             duration(found.exposed_ns),
             duration(found.computing_ns)
         ),
-        next_step: "Start each collective on a stream of its own, as soon as its data is ready".into(),
-        evidence: Evidence::Communication { exposed_ns: found.exposed_ns },
+        next_step: "Start each collective on a stream of its own, as soon as its data is ready"
+            .into(),
+        evidence: Evidence::Communication {
+            exposed_ns: found.exposed_ns,
+        },
     }
 }
 
@@ -322,7 +427,11 @@ fn gpu_throttled(found: &GpuThrottled) -> Words<'static> {
             quantity(found.highest_hz, "Hz"),
             duration(found.held_ns)
         ),
-        next_step: "Check its power limit and its cooling, or move the job to another device".into(),
-        evidence: Evidence::Throttling { device: device.0, reason },
+        next_step: "Check its power limit and its cooling, or move the job to another device"
+            .into(),
+        evidence: Evidence::Throttling {
+            device: device.0,
+            reason,
+        },
     }
 }

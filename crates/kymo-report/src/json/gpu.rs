@@ -114,10 +114,18 @@ pub struct RooflinePoint<'a> {
 
 impl<'a> Gpu<'a> {
     pub fn of(run: &'a Run, summary: &'a Summary) -> Self {
-        let devices = run.devices.iter().map(|device| Device { name: &device.name, vendor: &device.vendor, uuid: &device.uuid, architecture: &device.architecture });
+        let devices = run.devices.iter().map(|device| Device {
+            name: &device.name,
+            vendor: &device.vendor,
+            uuid: &device.uuid,
+            architecture: &device.architecture,
+        });
         Self {
             devices: devices.collect(),
-            kernels: work(run, summary, &Category::KERNELS).into_iter().map(|kernel| kernel.work).collect(),
+            kernels: work(run, summary, &Category::KERNELS)
+                .into_iter()
+                .map(|kernel| kernel.work)
+                .collect(),
             copies: work(run, summary, &Category::COPIES),
             allocations: work(run, summary, &Category::ALLOCATIONS),
             unified_memory: work(run, summary, &Category::PAGING),
@@ -136,7 +144,14 @@ pub fn work<'a>(run: &'a Run, summary: &Summary, categories: &[Category]) -> Vec
     let mut all = Vec::new();
     for id in summary.longest_names(run, categories) {
         let totals = summary.totals(id);
-        all.push(SizedWork { work: Work { name: run.text(id), calls: totals.calls, total_ns: totals.total_ns }, bytes: totals.bytes });
+        all.push(SizedWork {
+            work: Work {
+                name: run.text(id),
+                calls: totals.calls,
+                total_ns: totals.total_ns,
+            },
+            bytes: totals.bytes,
+        });
     }
     all
 }
@@ -144,16 +159,20 @@ pub fn work<'a>(run: &'a Run, summary: &Summary, categories: &[Category]) -> Vec
 /// The hardware counters of each kernel. The kernels that took longest come first.
 pub fn kernel_counters<'a>(run: &'a Run, summary: &'a Summary) -> Vec<KernelCounter<'a>> {
     let mut all = Vec::from_iter(&summary.kernel_counters);
-    all.sort_by_key(|((kernel, _), _)| (Reverse(summary.totals(*kernel).total_ns), run.text(*kernel)));
-    let counters = all.into_iter().map(|((kernel, counter), values)| KernelCounter {
-        kernel: run.text(*kernel),
-        counter,
-        dispatches: values.dispatches,
-        sum: values.sum,
-        mean: values.mean(),
-        min: values.min,
-        max: values.max,
+    all.sort_by_key(|((kernel, _), _)| {
+        (Reverse(summary.totals(*kernel).total_ns), run.text(*kernel))
     });
+    let counters = all
+        .into_iter()
+        .map(|((kernel, counter), values)| KernelCounter {
+            kernel: run.text(*kernel),
+            counter,
+            dispatches: values.dispatches,
+            sum: values.sum,
+            mean: values.mean(),
+            min: values.min,
+            max: values.max,
+        });
     counters.collect()
 }
 
@@ -172,34 +191,51 @@ fn pc_samples<'a>(run: &'a Run, summary: &Summary) -> PcSamples<'a> {
         source: &place.source,
         samples: hits.samples,
         issued: hits.issued,
-        stalls: hits.stalls.into_iter().map(|(reason, samples)| (run.text(reason), samples)).collect(),
+        stalls: hits
+            .stalls
+            .into_iter()
+            .map(|(reason, samples)| (run.text(reason), samples))
+            .collect(),
     };
     let (samples, PcLosses { invalid, dropped }) = (&summary.pc_samples, pc_losses(run));
-    let instructions = samples.instructions(run).into_iter().map(|(place, hits)| GpuInstruction { line: line(place, hits), instruction: &place.text, offset: place.offset });
+    let instructions = samples
+        .instructions(run)
+        .into_iter()
+        .map(|(place, hits)| GpuInstruction {
+            line: line(place, hits),
+            instruction: &place.text,
+            offset: place.offset,
+        });
     PcSamples {
         valid: samples.count(),
         invalid,
         dropped,
-        lines: samples.lines(run).into_iter().map(|(place, hits)| line(place, hits)).collect(),
+        lines: samples
+            .lines(run)
+            .into_iter()
+            .map(|(place, hits)| line(place, hits))
+            .collect(),
         instructions: instructions.collect(),
     }
 }
 
 /// A point for each kernel that has the counters for one, the longest kernel first.
 pub fn roofline<'a>(run: &'a Run, summary: &Summary) -> Vec<RooflinePoint<'a>> {
-    let points = kymo_analysis::roofline(summary).into_iter().map(|point| RooflinePoint {
-        kernel: run.text(point.kernel),
-        total_ns: point.total_ns,
-        flops_per_byte: point.flops_per_byte,
-        gigaflops_per_second: point.gigaflops_per_second,
-        percent_of_roof: point.percent_of_roof,
-        bound: match point.bound {
-            Bound::Memory => "memory",
-            Bound::Compute => "compute",
-        },
-        peak_gigabytes_per_second: point.peak_gigabytes_per_second,
-        peak_gigaflops_per_second: point.peak_gigaflops_per_second,
-        peak_tensor_gigaflops_per_second: point.peak_tensor_gigaflops_per_second,
-    });
+    let points = kymo_analysis::roofline(summary)
+        .into_iter()
+        .map(|point| RooflinePoint {
+            kernel: run.text(point.kernel),
+            total_ns: point.total_ns,
+            flops_per_byte: point.flops_per_byte,
+            gigaflops_per_second: point.gigaflops_per_second,
+            percent_of_roof: point.percent_of_roof,
+            bound: match point.bound {
+                Bound::Memory => "memory",
+                Bound::Compute => "compute",
+            },
+            peak_gigabytes_per_second: point.peak_gigabytes_per_second,
+            peak_gigaflops_per_second: point.peak_gigaflops_per_second,
+            peak_tensor_gigaflops_per_second: point.peak_tensor_gigaflops_per_second,
+        });
     points.collect()
 }

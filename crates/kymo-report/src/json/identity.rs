@@ -24,7 +24,9 @@ impl<'a> Identity<'a> {
         Self {
             name: name.plain(),
             label: &name.text,
-            file: declaration.and_then(|place| place.file).map(|file| run.text(file)),
+            file: declaration
+                .and_then(|place| place.file)
+                .map(|file| run.text(file)),
             first_line: declaration.map(|place| place.line).filter(|line| *line > 0),
             module: declaration.map(|place| run.text(place.module)),
         }
@@ -46,7 +48,12 @@ pub struct Stack<'a> {
 pub fn stacks<'a>(tree: &CallTree, run: &'a Run) -> Vec<Stack<'a>> {
     let mut all = Vec::new();
     for (id, node) in tree.stack_ends() {
-        all.push(Stack { stack: tree.plain_path(id, run), labels: tree.path(id, run), count: node.own_calls, total_ns: node.own });
+        all.push(Stack {
+            stack: tree.plain_path(id, run),
+            labels: tree.path(id, run),
+            count: node.own_calls,
+            total_ns: node.own,
+        });
     }
     all
 }

@@ -16,4 +16,4 @@ pub(crate) mod recording;
 pub(crate) mod regions;
 mod report;
 
-pub use report::Report;
+pub use report::{Report, findings_only};

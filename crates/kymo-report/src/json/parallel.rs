@@ -85,7 +85,11 @@ struct Clock<'a> {
 impl<'a> Parallel<'a> {
     pub fn of(run: &'a Run, summary: &Summary) -> Self {
         let comparison = RankComparison::of(run, summary);
-        let ranks = comparison.ranks.iter().map(|(&rank, times)| Rank { rank, elapsed_ns: times.elapsed_ns, communication_ns: times.communication_ns });
+        let ranks = comparison.ranks.iter().map(|(&rank, times)| Rank {
+            rank,
+            elapsed_ns: times.elapsed_ns,
+            communication_ns: times.communication_ns,
+        });
         let spreads = comparison.spreads().into_iter().map(|spread| Spread {
             name: run.plain(spread.name),
             label: run.text(spread.name),
@@ -96,15 +100,24 @@ impl<'a> Parallel<'a> {
             min_rank: spread.min_rank,
             max_rank: spread.max_rank,
         });
-        let messages = message_matrix(run, summary).into_iter().map(|(route, traffic)| Messages { from: route.from, to: route.to, messages: traffic.calls, bytes: traffic.bytes });
-        let locks = longest_lock_waits(summary).into_iter().map(|(lock, totals)| Lock {
-            pid: run.processes[lock.process.index()].pid,
-            call: run.text(lock.call),
-            address: format!("{:#x}", lock.address),
-            holder_tid: (lock.holder != 0).then_some(lock.holder),
-            waits: totals.waits,
-            total_ns: totals.total_ns,
-        });
+        let messages = message_matrix(run, summary)
+            .into_iter()
+            .map(|(route, traffic)| Messages {
+                from: route.from,
+                to: route.to,
+                messages: traffic.calls,
+                bytes: traffic.bytes,
+            });
+        let locks = longest_lock_waits(summary)
+            .into_iter()
+            .map(|(lock, totals)| Lock {
+                pid: run.processes[lock.process.index()].pid,
+                call: run.text(lock.call),
+                address: format!("{:#x}", lock.address),
+                holder_tid: (lock.holder != 0).then_some(lock.holder),
+                waits: totals.waits,
+                total_ns: totals.total_ns,
+            });
         let open_calls = summary.open_calls.iter().map(|(&thread, call)| OpenCall {
             rank: run.process_of(thread).rank,
             pid: run.process_of(thread).pid,
@@ -113,17 +126,21 @@ impl<'a> Parallel<'a> {
             label: run.text(call.name),
             open_ns: call.open_ns,
         });
-        let clocks = run.hosts.iter().zip(&run.alignments).map(|(host, alignment)| Clock {
-            host: &host.name,
-            basis: match alignment.basis {
-                Basis::Reference => "reference",
-                Basis::Communication => "communication",
-                Basis::WallTime => "wall_time",
-            },
-            offset_ns: alignment.offset_ns,
-            drift_ppm: alignment.drift * 1e6,
-            error_ns: alignment.error_ns.map(u64::from),
-        });
+        let clocks = run
+            .hosts
+            .iter()
+            .zip(&run.alignments)
+            .map(|(host, alignment)| Clock {
+                host: &host.name,
+                basis: match alignment.basis {
+                    Basis::Reference => "reference",
+                    Basis::Communication => "communication",
+                    Basis::WallTime => "wall_time",
+                },
+                offset_ns: alignment.offset_ns,
+                drift_ppm: alignment.drift * 1e6,
+                error_ns: alignment.error_ns.map(u64::from),
+            });
         Self {
             ranks: ranks.collect(),
             over_ranks: spreads.collect(),

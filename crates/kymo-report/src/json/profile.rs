@@ -114,18 +114,26 @@ impl<'a> Profile<'a> {
             unknown_ns: profile.unknown_wait_ns,
             stacks: stacks(&profile.off_cpu, run),
         };
-        Self { samples: samples(run, profile), waits, per_thread: threads(run, profile), counters: counters(run, summary) }
+        Self {
+            samples: samples(run, profile),
+            waits,
+            per_thread: threads(run, profile),
+            counters: counters(run, summary),
+        }
     }
 }
 
 fn samples<'a>(run: &'a Run, profile: &kymo_analysis::Profile) -> Samples<'a> {
-    let functions = profile.functions().into_iter().map(|sampled| SampledFunction {
-        identity: Identity::of(&run.names[sampled.function.index()], run),
-        own: sampled.own.count,
-        total: sampled.total.count,
-        self_weight: sampled.own.weight,
-        total_weight: sampled.total.weight,
-    });
+    let functions = profile
+        .functions()
+        .into_iter()
+        .map(|sampled| SampledFunction {
+            identity: Identity::of(&run.names[sampled.function.index()], run),
+            own: sampled.own.count,
+            total: sampled.total.count,
+            self_weight: sampled.own.weight,
+            total_weight: sampled.total.weight,
+        });
     let lines = profile.lines().into_iter().map(|sampled| SampledLine {
         function: run.plain(sampled.function),
         label: run.text(sampled.function),
@@ -148,7 +156,14 @@ fn samples<'a>(run: &'a Run, profile: &kymo_analysis::Profile) -> Samples<'a> {
 fn threads<'a>(run: &'a Run, profile: &kymo_analysis::Profile) -> Vec<Thread<'a>> {
     let mut all = Vec::new();
     for (thread, totals) in run.threads.iter().zip(&profile.threads) {
-        let functions = totals.functions.iter().map(|&(name, samples)| ThreadFunction { name: run.plain(name), label: run.text(name), own: samples.count });
+        let functions = totals
+            .functions
+            .iter()
+            .map(|&(name, samples)| ThreadFunction {
+                name: run.plain(name),
+                label: run.text(name),
+                own: samples.count,
+            });
         all.push(Thread {
             pid: run.processes[thread.process.index()].pid,
             tid: thread.tid,
@@ -171,7 +186,13 @@ fn counters<'a>(run: &'a Run, summary: &Summary) -> Vec<Counter<'a>> {
             Owner::Host(_) => {}
             Owner::Device(id) => device = Some(id.0),
             Owner::Process(id) => process = Some(id),
-            Owner::Thread(id) => (process, tid) = run.threads.get(id.index()).map(|thread| (thread.process, thread.tid)).unzip(),
+            Owner::Thread(id) => {
+                (process, tid) = run
+                    .threads
+                    .get(id.index())
+                    .map(|thread| (thread.process, thread.tid))
+                    .unzip()
+            }
         }
         let counter = &run.counters[id.index()];
         let if_level = |value: f64| (!counter.is_total).then_some(value);

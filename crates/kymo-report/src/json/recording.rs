@@ -77,13 +77,22 @@ impl<'a> Recording<'a> {
         Self {
             complete: run.is_complete() && !run.is_damaged(),
             lost_events: run.totals.lost_events,
-            gap_codes: gaps.iter().map(|gap| GapCode { code: gap.code.to_string(), count: gap.count }).collect(),
+            gap_codes: gaps
+                .iter()
+                .map(|gap| GapCode {
+                    code: gap.code.to_string(),
+                    count: gap.count,
+                })
+                .collect(),
             gaps: gaps.into_iter().map(|gap| gap.text).collect(),
             elapsed_ns: summary.elapsed_ns(run),
             threads: run.threads.len(),
             processes: processes.collect(),
             windows: windows(run),
-            recorder: RecorderCost { cpu_ns: run.totals.recorder_cpu_ns.0, wait_ns: run.totals.wait_ns.0 },
+            recorder: RecorderCost {
+                cpu_ns: run.totals.recorder_cpu_ns.0,
+                wait_ns: run.totals.wait_ns.0,
+            },
         }
     }
 }

@@ -106,7 +106,11 @@ impl<'a> Regions<'a> {
         let compensated = Compensated::of(run, summary);
         let unpatched = unpatched_by_label(run);
         let regions = longest_regions(run, summary).into_iter().map(|id| {
-            let (name, measured, times) = (&run.names[id.index()], summary.totals(id), compensated.regions[id.index()]);
+            let (name, measured, times) = (
+                &run.names[id.index()],
+                summary.totals(id),
+                compensated.regions[id.index()],
+            );
             Region {
                 identity: Identity::of(name, run),
                 category: name.category.as_str(),
@@ -127,19 +131,26 @@ impl<'a> Regions<'a> {
             mean_ns: function.mean_ns.0,
         });
         let nanoseconds = |picoseconds: u64| picoseconds as f64 / 1000.0;
-        let probe_costs = compensated.costs.iter().zip(run.probe_costs()).map(|(cost, at_start)| ProbeCost {
-            category: cost.category.as_str(),
-            at_start_ns: nanoseconds(at_start.whole_ps()),
-            inside_ns: nanoseconds(cost.inside_ps),
-            around_ns: nanoseconds(cost.around_ps),
-        });
-        let coverage = coverage_by_module(run).into_iter().map(|(module, ModuleCoverage { functions, blocks })| Coverage {
-            module: run.text(module),
-            functions: functions.total,
-            functions_hit: functions.hit,
-            blocks: blocks.total,
-            blocks_hit: blocks.hit,
-        });
+        let probe_costs =
+            compensated
+                .costs
+                .iter()
+                .zip(run.probe_costs())
+                .map(|(cost, at_start)| ProbeCost {
+                    category: cost.category.as_str(),
+                    at_start_ns: nanoseconds(at_start.whole_ps()),
+                    inside_ns: nanoseconds(cost.inside_ps),
+                    around_ns: nanoseconds(cost.around_ps),
+                });
+        let coverage = coverage_by_module(run).into_iter().map(
+            |(module, ModuleCoverage { functions, blocks })| Coverage {
+                module: run.text(module),
+                functions: functions.total,
+                functions_hit: functions.hit,
+                blocks: blocks.total,
+                blocks_hit: blocks.hit,
+            },
+        );
         Self {
             regions: regions.collect(),
             repeated: repeated(run, summary),
@@ -165,27 +176,35 @@ impl FunctionCounts {
 
 /// The names of all regions that occurred, the one with the longest total first.
 pub fn longest_regions(run: &Run, summary: &Summary) -> Vec<NameId> {
-    let categories: Vec<Category> = run.categories().filter(|category| category.is_region()).collect();
+    let categories: Vec<Category> = run
+        .categories()
+        .filter(|category| category.is_region())
+        .collect();
     summary.longest_names(run, &categories)
 }
 
 /// The functions that were given up to keep within `--budget`.
 pub fn unpatched_by_label(run: &Run) -> BTreeMap<&str, Unpatched> {
-    run.unpatched.iter().map(|function| (run.text(function.name), *function)).collect()
+    run.unpatched
+        .iter()
+        .map(|function| (run.text(function.name), *function))
+        .collect()
 }
 
 /// The regions that run often, the one with the most time first.
 pub fn repeated<'a>(run: &'a Run, summary: &Summary) -> Vec<Repeated<'a>> {
-    let regions = repeated_regions(run, summary).into_iter().map(|region| Repeated {
-        name: run.plain(region.name),
-        label: run.text(region.name),
-        calls: region.calls,
-        median_ns: region.median_ns,
-        p99_ns: region.p99_ns,
-        max_ns: region.slowest.duration.0,
-        slowest: region.is_numbered.then_some(region.slowest.number),
-        slowest_at_ns: since_start(region.slowest.start, run),
-        slowest_tid: run.threads[region.slowest.thread.index()].tid,
-    });
+    let regions = repeated_regions(run, summary)
+        .into_iter()
+        .map(|region| Repeated {
+            name: run.plain(region.name),
+            label: run.text(region.name),
+            calls: region.calls,
+            median_ns: region.median_ns,
+            p99_ns: region.p99_ns,
+            max_ns: region.slowest.duration.0,
+            slowest: region.is_numbered.then_some(region.slowest.number),
+            slowest_at_ns: since_start(region.slowest.start, run),
+            slowest_tid: run.threads[region.slowest.thread.index()].tid,
+        });
     regions.collect()
 }

@@ -5,7 +5,9 @@ use kymo_store::Run;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{causal, communicators, critical_path, findings, gpu, parallel, profile, recording, regions};
+use super::{
+    causal, communicators, critical_path, findings, gpu, parallel, profile, recording, regions,
+};
 
 /// All that `kymo report --json` says of a run. Times are in nanoseconds.
 #[derive(Serialize, JsonSchema)]
@@ -50,4 +52,10 @@ impl<'a> Report<'a> {
     pub fn to_value(&self) -> serde_json::Value {
         serde_json::to_value(self).expect("every map of a report has texts as its keys")
     }
+}
+
+/// The `findings` of a report alone, which the viewer shows for each range of time.
+pub fn findings_only(run: &Run, summary: &Summary) -> serde_json::Value {
+    let path = CriticalPath::of(run, summary);
+    serde_json::json!(findings::findings(run, summary, &path))
 }

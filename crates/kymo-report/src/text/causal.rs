@@ -23,7 +23,11 @@ pub fn predictions(run: &Run, rows: usize) -> String {
 }
 
 fn table(ranking: &Ranking, results: &CausalResults, rows: usize) -> String {
-    let measure = if ranking.is_latency { "latency" } else { "period" };
+    let measure = if ranking.is_latency {
+        "latency"
+    } else {
+        "period"
+    };
     let title = format!(
         "Predicted fall in the {measure} of {}, by how much faster the code is made (95% \
          intervals)",
@@ -34,10 +38,15 @@ fn table(ranking: &Ranking, results: &CausalResults, rows: usize) -> String {
     let mut table = Table::new(&title, [&headings, "samples", "tries"], "code");
     let all_samples = results.samples.values().sum::<u64>().max(1);
     table.first_rows(Vec::from_iter(&ranking.curves), rows, |curve| {
-        let gains = speedups.iter().map(|speedup| gain_text(curve.gains.get(speedup).copied().flatten()));
+        let gains = speedups
+            .iter()
+            .map(|speedup| gain_text(curve.gains.get(speedup).copied().flatten()));
         let samples = results.samples.get(curve.selection).copied().unwrap_or(0);
         let share = format!("{:.1}%", 100.0 * samples as f64 / all_samples as f64);
-        ([side_by_side(gains), share, count(curve.experiments as u64)], curve.selection.into())
+        (
+            [side_by_side(gains), share, count(curve.experiments as u64)],
+            curve.selection.into(),
+        )
     });
     table.render()
 }

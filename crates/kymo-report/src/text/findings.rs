@@ -32,9 +32,17 @@ pub fn critical_path(run: &Run, summary: &Summary, path: &CriticalPath, rows: us
     }
     let path = json::critical_path::CriticalPath::of(run, summary, path);
     let title = format!("Critical path, with {} handover(s)", count(path.handovers));
-    let mut table = Table::new(&title, ["time", "share", "waiting"], "thread or stream, and its top function");
+    let mut table = Table::new(
+        &title,
+        ["time", "share", "waiting"],
+        "thread or stream, and its top function",
+    );
     table.first_rows(path.legs, rows, |leg| {
-        let figures = [duration(leg.total_ns), format!("{:.1}%", leg.share), duration(leg.waiting_ns)];
+        let figures = [
+            duration(leg.total_ns),
+            format!("{:.1}%", leg.share),
+            duration(leg.waiting_ns),
+        ];
         let name = format!("{}  {}", leg.name, leg.label.unwrap_or_default());
         (figures, name.trim_end().into())
     });

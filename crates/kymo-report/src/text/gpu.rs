@@ -15,10 +15,21 @@ use crate::units::{count, duration, number, quantity, size};
 pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
     let moves = |title, time_heading, categories: &[Category]| {
         let mut table = Table::new(title, [time_heading, "size", "calls"], "kind");
-        table.first_rows(gpu::work(run, summary, categories), 2 * rows, |SizedWork { work, bytes }| {
-            let bytes = if bytes > 0 { size(bytes) } else { String::new() };
-            ([duration(work.total_ns), bytes, count(work.calls)], work.name.into())
-        });
+        table.first_rows(
+            gpu::work(run, summary, categories),
+            2 * rows,
+            |SizedWork { work, bytes }| {
+                let bytes = if bytes > 0 {
+                    size(bytes)
+                } else {
+                    String::new()
+                };
+                (
+                    [duration(work.total_ns), bytes, count(work.calls)],
+                    work.name.into(),
+                )
+            },
+        );
         table.render()
     };
     [
@@ -38,36 +49,76 @@ pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
 pub fn details(run: &Run, summary: &Summary) -> String {
     let figures = |_, node: &Node| [duration(node.total), count(node.calls)];
     let by_range = Table::new("GPU time by range", ["total", "operations"], "range");
-    let by_stack = Table::new("GPU time by launch stack", ["total", "operations"], "function");
+    let by_stack = Table::new(
+        "GPU time by launch stack",
+        ["total", "operations"],
+        "function",
+    );
     let mut allocations = Table::new("GPU allocations", ["size", "calls"], "kind");
     for SizedWork { work, bytes } in gpu::work(run, summary, &Category::ALLOCATIONS) {
         allocations.row([size(bytes), count(work.calls)], work.name);
     }
-    [tree(by_range, &summary.launches.by_range, run, figures), tree(by_stack, &summary.launches.by_stack, run, figures), allocations.render(), metrics(run, summary)].concat()
+    [
+        tree(by_range, &summary.launches.by_range, run, figures),
+        tree(by_stack, &summary.launches.by_stack, run, figures),
+        allocations.render(),
+        metrics(run, summary),
+    ]
+    .concat()
 }
 
 fn kernels(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut table = Table::new("Top kernels", ["total", "mean", "calls"], "kernel");
-    table.first_rows(gpu::work(run, summary, &Category::KERNELS), rows, |SizedWork { work, .. }| {
-        let mean = work.total_ns / work.calls.max(1);
-        ([duration(work.total_ns), duration(mean), count(work.calls)], work.name.into())
-    });
+    table.first_rows(
+        gpu::work(run, summary, &Category::KERNELS),
+        rows,
+        |SizedWork { work, .. }| {
+            let mean = work.total_ns / work.calls.max(1);
+            (
+                [duration(work.total_ns), duration(mean), count(work.calls)],
+                work.name.into(),
+            )
+        },
+    );
     table.render()
 }
 
 fn roofline(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut table = Table::new("Roofline", ["GFLOP/s", "FLOP a byte", "of its roof", "bound by"], "kernel");
+    let mut table = Table::new(
+        "Roofline",
+        ["GFLOP/s", "FLOP a byte", "of its roof", "bound by"],
+        "kernel",
+    );
     table.first_rows(gpu::roofline(run, summary), rows, |point| {
         let share = format!("{:.1}%", point.percent_of_roof);
-        ([number(point.gigaflops_per_second), number(point.flops_per_byte), share, point.bound.into()], point.kernel.into())
+        (
+            [
+                number(point.gigaflops_per_second),
+                number(point.flops_per_byte),
+                share,
+                point.bound.into(),
+            ],
+            point.kernel.into(),
+        )
     });
     table.render()
 }
 
 fn kernel_counters(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut table = Table::new("GPU counters", ["mean", "highest", "dispatches"], "counter, kernel");
+    let mut table = Table::new(
+        "GPU counters",
+        ["mean", "highest", "dispatches"],
+        "counter, kernel",
+    );
     table.first_rows(gpu::kernel_counters(run, summary), rows, |values| {
-        ([number(values.mean), number(values.max), count(values.dispatches)], format!("{}  {}", values.counter, values.kernel))
+        (
+            [
+                number(values.mean),
+                number(values.max),
+                count(values.dispatches),
+            ],
+            format!("{}  {}", values.counter, values.kernel),
+        )
     });
     table.render()
 }
@@ -81,7 +132,11 @@ fn pc_samples(run: &Run, summary: &Summary, rows: usize) -> String {
     let places = |title, places: Vec<(&Instruction, PcHits)>, label: fn(&Instruction) -> String| {
         let mut table = Table::new(title, ["share", "samples", "commonest stall"], "place");
         table.first_rows(places, rows, |(place, hits)| {
-            let figures = [share(hits.samples, valid), count(hits.samples), commonest_stall(&hits, run)];
+            let figures = [
+                share(hits.samples, valid),
+                count(hits.samples),
+                commonest_stall(&hits, run),
+            ];
             let name = format!("{}  {}", label(place), place.function);
             (figures, name.trim_end().into())
         });
@@ -92,8 +147,14 @@ fn pc_samples(run: &Run, summary: &Summary, rows: usize) -> String {
         count(valid),
         count(losses.invalid),
         count(losses.dropped),
-        places("Hot GPU lines", samples.lines(run), |place| place.source.clone()),
-        places("Hot GPU instructions", samples.instructions(run), Instruction::label)
+        places("Hot GPU lines", samples.lines(run), |place| place
+            .source
+            .clone()),
+        places(
+            "Hot GPU instructions",
+            samples.instructions(run),
+            Instruction::label
+        )
     )
 }
 
@@ -102,9 +163,14 @@ fn share(part: u64, whole: u64) -> String {
 }
 
 fn commonest_stall(hits: &PcHits, run: &Run) -> String {
-    let stalls = hits.stalls.iter().map(|(reason, samples)| (*samples, run.text(*reason)));
+    let stalls = hits
+        .stalls
+        .iter()
+        .map(|(reason, samples)| (*samples, run.text(*reason)));
     match stalls.max() {
-        Some((samples, reason)) => format!("{} {}", printable(reason), share(samples, hits.samples)),
+        Some((samples, reason)) => {
+            format!("{} {}", printable(reason), share(samples, hits.samples))
+        }
         None => String::new(),
     }
 }
@@ -119,7 +185,11 @@ fn metrics(run: &Run, summary: &Summary) -> String {
             if owner == Owner::Device(id) && totals.max > 0.0 {
                 let counter = &run.counters[counter.index()];
                 let show = |value| quantity(value, &counter.unit);
-                let figures = if counter.is_total { [show(totals.sum), String::new(), String::new()] } else { [String::new(), show(totals.mean()), show(totals.max)] };
+                let figures = if counter.is_total {
+                    [show(totals.sum), String::new(), String::new()]
+                } else {
+                    [String::new(), show(totals.mean()), show(totals.max)]
+                };
                 table.row(figures, &counter.name);
             }
         }

@@ -26,7 +26,10 @@ pub struct Heading {
 /// The heading of the HTML report and of the viewer.
 pub fn heading(run: &Run) -> Heading {
     let mut heading = match run.processes.first() {
-        Some(command) => Heading { command: shortened(&command.command()), facts: facts(command, run) },
+        Some(command) => Heading {
+            command: shortened(&command.command()),
+            facts: facts(command, run),
+        },
         None => Heading::default(),
     };
     if !run.is_complete() {
@@ -45,19 +48,40 @@ pub(super) fn overview(run: &Run, summary: Option<&Summary>) -> String {
     lines.extend(clocks(run));
     lines.extend(summary.and_then(|summary| profile::totals(run, &summary.profile)));
     if !run.modules.is_empty() {
-        let FunctionCounts { exact, estimated, skipped } = FunctionCounts::of(run);
+        let FunctionCounts {
+            exact,
+            estimated,
+            skipped,
+        } = FunctionCounts::of(run);
         let [exact, estimated, skipped] = [exact, estimated, skipped].map(count);
-        lines.push(format!("functions: {exact} exact, {estimated} estimated, {skipped} skipped"));
+        lines.push(format!(
+            "functions: {exact} exact, {estimated} estimated, {skipped} skipped"
+        ));
     }
     if run.is_complete() && run.totals != Totals::default() {
-        let (cpu, wait) = (duration(run.totals.recorder_cpu_ns.0), duration(run.totals.wait_ns.0));
-        lines.push(format!("the recorder used {cpu} of CPU, and threads waited {wait} for it"));
+        let (cpu, wait) = (
+            duration(run.totals.recorder_cpu_ns.0),
+            duration(run.totals.wait_ns.0),
+        );
+        lines.push(format!(
+            "the recorder used {cpu} of CPU, and threads waited {wait} for it"
+        ));
     }
-    format!("{}\n  {}\n", shortened(&command.command()), lines.join("\n  "))
+    format!(
+        "{}\n  {}\n",
+        shortened(&command.command()),
+        lines.join("\n  ")
+    )
 }
 
 fn facts(command: &Process, run: &Run) -> Vec<String> {
-    let counted = |number: usize, one, many| format!("{} {}", count(number as u64), if number == 1 { one } else { many });
+    let counted = |number: usize, one, many| {
+        format!(
+            "{} {}",
+            count(number as u64),
+            if number == 1 { one } else { many }
+        )
+    };
     let mut facts = vec![status(command)];
     facts.extend(lifetime(command));
     facts.push(counted(run.processes.len(), "process", "processes"));
@@ -84,8 +108,15 @@ fn lifetime(process: &Process) -> Option<String> {
 
 /// All that was dropped, of whatever kind. It says "0 events lost" only if that is the whole truth.
 fn losses(run: &Run) -> String {
-    let dropped_on_gpus = run.processes.iter().map(|process| process.gpu_code.losses.dropped);
-    let counts = [(run.totals.lost_events, "events"), (run.totals.lost_samples, "samples"), (dropped_on_gpus.fold(0, u64::saturating_add), "PC samples")];
+    let dropped_on_gpus = run
+        .processes
+        .iter()
+        .map(|process| process.gpu_code.losses.dropped);
+    let counts = [
+        (run.totals.lost_events, "events"),
+        (run.totals.lost_samples, "samples"),
+        (dropped_on_gpus.fold(0, u64::saturating_add), "PC samples"),
+    ];
     let mut lost = Vec::new();
     for (number, what) in counts {
         if number > 0 {
@@ -95,16 +126,31 @@ fn losses(run: &Run) -> String {
     if run.is_damaged() {
         lost.push("damaged data".into());
     }
-    if lost.is_empty() { "0 events lost".into() } else { format!("{} lost", lost.join(" and ")) }
+    if lost.is_empty() {
+        "0 events lost".into()
+    } else {
+        format!("{} lost", lost.join(" and "))
+    }
 }
 
 /// Lists up to three of the times in which events were kept, and of more only the first and the last.
 fn window_list(windows: &[Window]) -> String {
     let seconds = |time: u64| format!("{:.3} s", time as f64 / 1e9);
-    let describe = |window: &Window| format!("{} to {}", seconds(window.from_ns), window.to_ns.map_or("the end".into(), seconds));
+    let describe = |window: &Window| {
+        format!(
+            "{} to {}",
+            seconds(window.from_ns),
+            window.to_ns.map_or("the end".into(), seconds)
+        )
+    };
     match windows {
         [] => "nothing".into(),
-        [first, _, _, .., last] => format!("{} windows, from {} until {}", count(windows.len() as u64), describe(first), describe(last)),
+        [first, _, _, .., last] => format!(
+            "{} windows, from {} until {}",
+            count(windows.len() as u64),
+            describe(first),
+            describe(last)
+        ),
         _ => Vec::from_iter(windows.iter().map(describe)).join(", "),
     }
 }
@@ -113,10 +159,18 @@ fn window_list(windows: &[Window]) -> String {
 fn clocks(run: &Run) -> Option<String> {
     let others = run.alignments.get(1..)?;
     let errors: Option<Vec<_>> = others.iter().map(|alignment| alignment.error_ns).collect();
-    let by_wall_time = others.iter().filter(|alignment| alignment.basis == Basis::WallTime).count();
+    let by_wall_time = others
+        .iter()
+        .filter(|alignment| alignment.basis == Basis::WallTime)
+        .count();
     let how = match errors {
-        Some(errors) => format!("aligned to within {}", duration(errors.into_iter().max()?.0)),
-        None if by_wall_time > 0 => format!("{by_wall_time} of them aligned by wall time alone, with an unknown error"),
+        Some(errors) => format!(
+            "aligned to within {}",
+            duration(errors.into_iter().max()?.0)
+        ),
+        None if by_wall_time > 0 => {
+            format!("{by_wall_time} of them aligned by wall time alone, with an unknown error")
+        }
         None => "aligned by messages in one direction, with an unknown error".into(),
     };
     Some(format!("clocks: {} hosts, {how}", run.hosts.len()))
@@ -129,7 +183,11 @@ pub(super) fn processes(run: &Run, rows: usize) -> String {
     }
     let mut table = Table::new("Processes", ["pid", "time", "status"], "command");
     table.first_rows(Vec::from_iter(&run.processes), rows, |process| {
-        let figures = [process.pid.to_string(), lifetime(process).unwrap_or_default(), status(process)];
+        let figures = [
+            process.pid.to_string(),
+            lifetime(process).unwrap_or_default(),
+            status(process),
+        ];
         let rank = process.rank.map(|rank| format!("rank {rank}: "));
         (figures, rank.unwrap_or_default() + &process.command())
     });
@@ -157,14 +215,28 @@ mod tests {
     use super::*;
 
     fn seconds(from: u64, to: Option<u64>) -> Window {
-        Window { from_ns: from * 1_000_000_000, to_ns: to.map(|to| to * 1_000_000_000) }
+        Window {
+            from_ns: from * 1_000_000_000,
+            to_ns: to.map(|to| to * 1_000_000_000),
+        }
     }
 
     #[test]
     fn few_windows_are_listed_and_many_are_counted() {
-        let windows = [seconds(0, Some(1)), seconds(2, Some(3)), seconds(4, Some(5)), seconds(6, None)];
+        let windows = [
+            seconds(0, Some(1)),
+            seconds(2, Some(3)),
+            seconds(4, Some(5)),
+            seconds(6, None),
+        ];
         assert_eq!(window_list(&windows[..0]), "nothing");
-        assert_eq!(window_list(&windows[2..]), "4.000 s to 5.000 s, 6.000 s to the end");
-        assert_eq!(window_list(&windows), "4 windows, from 0.000 s to 1.000 s until 6.000 s to the end");
+        assert_eq!(
+            window_list(&windows[2..]),
+            "4.000 s to 5.000 s, 6.000 s to the end"
+        );
+        assert_eq!(
+            window_list(&windows),
+            "4 windows, from 0.000 s to 1.000 s until 6.000 s to the end"
+        );
     }
 }

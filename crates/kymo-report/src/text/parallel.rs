@@ -20,9 +20,18 @@ pub fn ranks(run: &Run, summary: &Summary, rows: usize) -> String {
     if comparison.ranks.len() < 2 {
         return String::new();
     }
-    let mut table = Table::new("Over the ranks", ["min", "mean", "max", "at rank"], "region or kernel");
+    let mut table = Table::new(
+        "Over the ranks",
+        ["min", "mean", "max", "at rank"],
+        "region or kernel",
+    );
     table.first_rows(comparison.spreads(), rows, |spread| {
-        let figures = [duration(spread.min_ns), duration(spread.mean_ns), duration(spread.max_ns), spread.max_rank.to_string()];
+        let figures = [
+            duration(spread.min_ns),
+            duration(spread.mean_ns),
+            duration(spread.max_ns),
+            spread.max_rank.to_string(),
+        ];
         (figures, run.text(spread.name).into())
     });
     table.render() + &open_calls(run, summary, comparison.ranks.into_keys().collect())
@@ -41,7 +50,8 @@ fn open_calls(run: &Run, summary: &Summary, all_ranks: BTreeSet<u32>) -> String 
     let mut other_ranks = all_ranks;
     for (&thread, call) in &summary.open_calls {
         // A helper thread is always inside some wait, which says nothing unless it is MPI's.
-        let is_telling = run.is_main(&run.threads[thread.index()]) || run.names[call.name.index()].category == Category::Mpi;
+        let is_telling = run.is_main(&run.threads[thread.index()])
+            || run.names[call.name.index()].category == Category::Mpi;
         if is_telling && let Some(rank) = run.process_of(thread).rank {
             let stuck = by_call.entry(run.text(call.name)).or_default();
             stuck.longest_ns = stuck.longest_ns.max(call.open_ns);
@@ -52,7 +62,10 @@ fn open_calls(run: &Run, summary: &Summary, all_ranks: BTreeSet<u32>) -> String 
     let mut table = Table::new("Open calls at the end", ["for up to"], "call");
     let has_rows = !by_call.is_empty();
     for (call, stuck) in by_call {
-        table.row([duration(stuck.longest_ns)], &format!("{call}: {}", rank_list(stuck.ranks)));
+        table.row(
+            [duration(stuck.longest_ns)],
+            &format!("{call}: {}", rank_list(stuck.ranks)),
+        );
     }
     if has_rows && !other_ranks.is_empty() {
         table.note(&format!("in no recorded call: {}", rank_list(other_ranks)));
@@ -63,12 +76,22 @@ fn open_calls(run: &Run, summary: &Summary, all_ranks: BTreeSet<u32>) -> String 
 /// The calls that have a size, but for the GPU's collectives, which have their own table.
 pub fn moved_data(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut calls = longest_regions(run, summary);
-    calls.retain(|id| summary.totals(*id).bytes > 0 && !Category::COLLECTIVES.contains(&run.names[id.index()].category));
+    calls.retain(|id| {
+        summary.totals(*id).bytes > 0
+            && !Category::COLLECTIVES.contains(&run.names[id.index()].category)
+    });
     calls.sort_by_key(|id| Reverse(summary.totals(*id).bytes));
-    let mut table = Table::new("Calls that move or allocate data", ["size", "calls"], "call");
+    let mut table = Table::new(
+        "Calls that move or allocate data",
+        ["size", "calls"],
+        "call",
+    );
     table.first_rows(calls, rows, |id| {
         let totals = summary.totals(id);
-        ([size(totals.bytes), count(totals.calls)], run.text(id).into())
+        (
+            [size(totals.bytes), count(totals.calls)],
+            run.text(id).into(),
+        )
     });
     table.render()
 }
@@ -84,7 +107,12 @@ pub fn messages(run: &Run, summary: &Summary, rows: usize) -> String {
         let mut routes = Vec::from_iter(matrix);
         routes.sort_by_key(|(_, traffic)| Reverse(traffic.bytes));
         let mut table = Table::new("Messages", ["size", "messages"], "ranks");
-        table.first_rows(routes, rows, |(Route { from, to }, traffic)| ([size(traffic.bytes), count(traffic.calls)], format!("{from} to {to}")));
+        table.first_rows(routes, rows, |(Route { from, to }, traffic)| {
+            (
+                [size(traffic.bytes), count(traffic.calls)],
+                format!("{from} to {to}"),
+            )
+        });
         return table.render();
     }
 
@@ -92,20 +120,39 @@ pub fn messages(run: &Run, summary: &Summary, rows: usize) -> String {
         let cells = String::from_iter(ranks.iter().map(|to| format!("{:>11}", cell(*to))));
         format!("  {heading:>9}{cells}\n")
     };
-    let mut text = format!("\nMessages\n{}", line("from, to", &|to| format!("rank {to}")));
+    let mut text = format!(
+        "\nMessages\n{}",
+        line("from, to", &|to| format!("rank {to}"))
+    );
     for &from in &ranks {
-        text += &line(&format!("rank {from}"), &|to| matrix.get(&Route { from, to }).map_or(".".into(), |traffic| size(traffic.bytes)));
+        text += &line(&format!("rank {from}"), &|to| {
+            matrix
+                .get(&Route { from, to })
+                .map_or(".".into(), |traffic| size(traffic.bytes))
+        });
     }
     text
 }
 
 /// The locks that threads have waited for the longest.
 pub fn locks(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut table = Table::new("Waits for locks", ["waited", "waits"], "call, object, and the thread that was in the way");
+    let mut table = Table::new(
+        "Waits for locks",
+        ["waited", "waits"],
+        "call, object, and the thread that was in the way",
+    );
     table.first_rows(longest_lock_waits(summary), rows, |(lock, totals)| {
-        let holder = run.threads.iter().find(|thread| thread.process == lock.process && thread.tid == lock.holder);
-        let holder = holder.map_or("unknown".into(), |thread| format!("{} ({})", thread.tid, thread.name));
-        ([duration(totals.total_ns), count(totals.waits)], format!("{} {:#x}, {holder}", run.text(lock.call), lock.address))
+        let holder = run
+            .threads
+            .iter()
+            .find(|thread| thread.process == lock.process && thread.tid == lock.holder);
+        let holder = holder.map_or("unknown".into(), |thread| {
+            format!("{} ({})", thread.tid, thread.name)
+        });
+        (
+            [duration(totals.total_ns), count(totals.waits)],
+            format!("{} {:#x}, {holder}", run.text(lock.call), lock.address),
+        )
     });
     table.render()
 }

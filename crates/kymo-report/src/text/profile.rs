@@ -13,29 +13,47 @@ use crate::units::{count, duration, quantity};
 
 /// Shows the weight of samples, which is a time or a number of events.
 fn amount(weight: u64, run: &Run) -> String {
-    if run.sampling.is_clock { duration(weight) } else { count(weight) }
+    if run.sampling.is_clock {
+        duration(weight)
+    } else {
+        count(weight)
+    }
 }
 
 /// Shows the weight of samples as a share of all.
 fn share(weight: u64, profile: &Profile) -> String {
-    format!("{:.1}%", 100.0 * weight as f64 / profile.on_cpu.root().total.max(1) as f64)
+    format!(
+        "{:.1}%",
+        100.0 * weight as f64 / profile.on_cpu.root().total.max(1) as f64
+    )
 }
 
 /// The line about samples at the top of a report, if there are any.
 pub fn totals(run: &Run, profile: &Profile) -> Option<String> {
     let all = profile.on_cpu.root();
-    let [samples, truncated, lost] = [all.calls, profile.truncated, run.totals.lost_samples].map(count);
+    let [samples, truncated, lost] =
+        [all.calls, profile.truncated, run.totals.lost_samples].map(count);
     let (weight, event) = (amount(all.total, run), printable(&run.sampling.event));
-    (all.calls > 0).then(|| format!("samples: {samples} for {weight} of {event}, {truncated} truncated, {lost} lost"))
+    (all.calls > 0).then(|| {
+        format!("samples: {samples} for {weight} of {event}, {truncated} truncated, {lost} lost")
+    })
 }
 
 /// The functions with the most samples of their own.
 pub fn functions(run: &Run, profile: &Profile, rows: usize) -> String {
     let mut functions = profile.functions();
     functions.retain(|sampled| sampled.own.count > 0);
-    let mut table = Table::new("Top functions on CPU", ["self", "share", "total"], "function");
+    let mut table = Table::new(
+        "Top functions on CPU",
+        ["self", "share", "total"],
+        "function",
+    );
     table.first_rows(functions, rows, |sampled| {
-        let figures = [amount(sampled.own.weight, run), share(sampled.own.weight, profile), amount(sampled.total.weight, run)];
+        let figures = [
+            amount(sampled.own.weight, run),
+            share(sampled.own.weight, profile),
+            amount(sampled.total.weight, run),
+        ];
         (figures, run.text(sampled.function).into())
     });
     table.render()
@@ -44,9 +62,21 @@ pub fn functions(run: &Run, profile: &Profile, rows: usize) -> String {
 /// The sampled stacks as two trees: from the outermost functions, and from the innermost.
 pub fn trees(run: &Run, profile: &Profile) -> String {
     let top_down = Table::new("On CPU, top-down", ["total", "share", "self"], "function");
-    let top_down = tree(top_down, &profile.on_cpu, run, |_, node| [amount(node.total, run), share(node.total, profile), amount(node.own, run)]);
-    let bottom_up = Table::new("On CPU, bottom-up", ["self", "share"], "function, and its callers");
-    let bottom_up = tree(bottom_up, &profile.on_cpu.inverted(), run, |_, node| [amount(node.total, run), share(node.total, profile)]);
+    let top_down = tree(top_down, &profile.on_cpu, run, |_, node| {
+        [
+            amount(node.total, run),
+            share(node.total, profile),
+            amount(node.own, run),
+        ]
+    });
+    let bottom_up = Table::new(
+        "On CPU, bottom-up",
+        ["self", "share"],
+        "function, and its callers",
+    );
+    let bottom_up = tree(bottom_up, &profile.on_cpu.inverted(), run, |_, node| {
+        [amount(node.total, run), share(node.total, profile)]
+    });
     top_down + &bottom_up
 }
 
@@ -55,7 +85,12 @@ pub fn lines(run: &Run, profile: &Profile, rows: usize) -> String {
     let mut table = Table::new("Hot lines", ["self", "share"], "line");
     table.first_rows(profile.lines(), rows, |sampled| {
         let weight = sampled.samples.weight;
-        let place = format!("{}:{}  {}", file_name(run.text(sampled.file)), sampled.line, run.plain(sampled.function));
+        let place = format!(
+            "{}:{}  {}",
+            file_name(run.text(sampled.file)),
+            sampled.line,
+            run.plain(sampled.function)
+        );
         ([amount(weight, run), share(weight, profile)], place)
     });
     table.render()
@@ -67,7 +102,10 @@ pub fn waits(run: &Run, profile: &Profile, rows: usize) -> String {
     table.first_rows(profile.off_cpu.stack_ends(), rows, |(id, node)| {
         let mut path = profile.off_cpu.path(id, run);
         path.reverse();
-        ([duration(node.own), count(node.own_calls)], path.join(" < "))
+        (
+            [duration(node.own), count(node.own_calls)],
+            path.join(" < "),
+        )
     });
     table.render()
 }
@@ -75,10 +113,16 @@ pub fn waits(run: &Run, profile: &Profile, rows: usize) -> String {
 /// The stacks in which threads were blocked, as a tree.
 pub fn wait_tree(run: &Run, profile: &Profile) -> String {
     let table = Table::new("Off CPU, top-down", ["blocked", "waits"], "function");
-    let mut text = tree(table, &profile.off_cpu, run, |_, node| [duration(node.total), count(node.calls)]);
+    let mut text = tree(table, &profile.off_cpu, run, |_, node| {
+        [duration(node.total), count(node.calls)]
+    });
     let (estimated, unknown) = (profile.estimated_wait_ns, profile.unknown_wait_ns);
     if !text.is_empty() && estimated + unknown > 0 {
-        text += &format!("  Short waits: {} is shared out by sampling. A further {} has no stack.\n", duration(estimated), duration(unknown));
+        text += &format!(
+            "  Short waits: {} is shared out by sampling. A further {} has no stack.\n",
+            duration(estimated),
+            duration(unknown)
+        );
     }
     text
 }
@@ -99,14 +143,27 @@ pub fn threads(run: &Run, summary: &Summary, rows: usize) -> String {
             name += &format!(" rank {rank}");
         }
         if let Some((function, samples)) = totals.functions.first() {
-            name += &format!("  {}% {}", samples.count * 100 / totals.samples.count, run.text(*function));
+            name += &format!(
+                "  {}% {}",
+                samples.count * 100 / totals.samples.count,
+                run.text(*function)
+            );
         }
-        let figures = [thread.tid.to_string(), duration(totals.running_ns), duration(totals.preempted_ns), duration(totals.blocked_ns), count(totals.samples.count)];
+        let figures = [
+            thread.tid.to_string(),
+            duration(totals.running_ns),
+            duration(totals.preempted_ns),
+            duration(totals.blocked_ns),
+            count(totals.samples.count),
+        ];
         (figures, name)
     });
     let throttled = summary.counters.quota_throttled_ns(run);
     if throttled > 0 {
-        table.note(&format!("a CPU quota stopped their control group for {}, which counts as pre-empted", duration(throttled)));
+        table.note(&format!(
+            "a CPU quota stopped their control group for {}, which counts as pre-empted",
+            duration(throttled)
+        ));
     }
     table.render()
 }
@@ -145,11 +202,20 @@ fn thread_counters(run: &Run, summary: &Summary, rows: usize) -> String {
     let mut all = Vec::new();
     for (&(id, owner), totals) in &summary.counters.totals {
         if let Owner::Thread(thread) = owner {
-            all.push((totals.sum, &run.threads[thread.index()], &run.counters[id.index()]));
+            all.push((
+                totals.sum,
+                &run.threads[thread.index()],
+                &run.counters[id.index()],
+            ));
         }
     }
     all.sort_by(|(a, ..), (b, ..)| b.total_cmp(a));
     let mut table = Table::new("CPU counters", ["tid", "total"], "counter, and thread");
-    table.first_rows(all, rows, |(sum, thread, counter)| ([thread.tid.to_string(), quantity(sum, &counter.unit)], format!("{}  {}", counter.name, thread.name)));
+    table.first_rows(all, rows, |(sum, thread, counter)| {
+        (
+            [thread.tid.to_string(), quantity(sum, &counter.unit)],
+            format!("{}  {}", counter.name, thread.name),
+        )
+    });
     table.render()
 }

@@ -19,7 +19,11 @@ const ESTIMATE_MARK: &str = "~";
 /// Shows a compensated time, with a mark if it is far from the measured one.
 fn time(compensated: u64, measured: u64) -> String {
     let is_notable = compensated.abs_diff(measured) > measured / NOTABLE_PART;
-    format!("{}{}", if is_notable { ESTIMATE_MARK } else { "" }, duration(compensated))
+    format!(
+        "{}{}",
+        if is_notable { ESTIMATE_MARK } else { "" },
+        duration(compensated)
+    )
 }
 
 /// Shows a number of calls. One that is partial is a lower bound.
@@ -29,12 +33,19 @@ fn calls(number: u64, is_partial: bool) -> String {
 
 /// Adds the meaning of the mark to a table, if a figure in it has one.
 fn with_legend(table: String, costs: &[ProbeCost]) -> String {
-    let is_marked = |word: &str| word.strip_prefix(ESTIMATE_MARK).is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()));
+    let is_marked = |word: &str| {
+        word.strip_prefix(ESTIMATE_MARK)
+            .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()))
+    };
     if !table.split(' ').any(is_marked) {
         return table;
     }
     let costs = costs.iter().map(|cost| {
-        let kind = if cost.category == Category::Python { "Python call" } else { "call" };
+        let kind = if cost.category == Category::Python {
+            "Python call"
+        } else {
+            "call"
+        };
         format!("{:.1} ns a {kind}", cost.whole_ps() as f64 / 1000.0)
     });
     let costs = Vec::from_iter(costs).join(", ");
@@ -52,13 +63,26 @@ fn is_root(name: NameId, run: &Run) -> bool {
 /// The traced regions of all threads, as one tree.
 pub fn call_tree(run: &Run, summary: &Summary) -> String {
     let measured = &summary.calls.tree;
-    if measured.nodes.iter().filter_map(|node| node.name).all(|name| is_root(name, run)) {
+    if measured
+        .nodes
+        .iter()
+        .filter_map(|node| node.name)
+        .all(|name| is_root(name, run))
+    {
         return String::new();
     }
     let (partial, compensated) = (unpatched_by_label(run), Compensated::of(run, summary));
-    let table = Table::new("Call tree, all threads", ["total", "self", "calls"], "region");
+    let table = Table::new(
+        "Call tree, all threads",
+        ["total", "self", "calls"],
+        "region",
+    );
     let text = tree(table, &compensated.tree(summary), run, |id, node| {
-        [time(node.total, measured.node(id).total), time(node.own, measured.node(id).own), calls(node.calls, partial.contains_key(node.text(run)))]
+        [
+            time(node.total, measured.node(id).total),
+            time(node.own, measured.node(id).own),
+            calls(node.calls, partial.contains_key(node.text(run))),
+        ]
     });
     with_legend(text, &compensated.costs)
 }
@@ -82,7 +106,11 @@ pub fn top(run: &Run, summary: &Summary, rows: usize) -> String {
         if is_partial {
             flags += " [partial]";
         }
-        let figures = [time(times.self_ns, measured.self_ns), time(times.total_ns, measured.total_ns), calls(measured.calls, is_partial)];
+        let figures = [
+            time(times.self_ns, measured.self_ns),
+            time(times.total_ns, measured.total_ns),
+            calls(measured.calls, is_partial),
+        ];
         (figures, with_flags(run.text(name), &flags))
     });
     with_legend(table.render(), &compensated.costs)
@@ -90,20 +118,46 @@ pub fn top(run: &Run, summary: &Summary, rows: usize) -> String {
 
 /// The regions that run often, with the spread of their durations.
 pub fn repeated(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut table = Table::new("Repeated regions", ["calls", "median", "p99", "slowest", "which is"], "region");
+    let mut table = Table::new(
+        "Repeated regions",
+        ["calls", "median", "p99", "slowest", "which is"],
+        "region",
+    );
     table.first_rows(regions::repeated(run, summary), rows, |region| {
-        let number = region.slowest.map(|number| format!("no. {number} ")).unwrap_or_default();
+        let number = region
+            .slowest
+            .map(|number| format!("no. {number} "))
+            .unwrap_or_default();
         let which = format!("{number}at {:.3} s", region.slowest_at_ns as f64 / 1e9);
-        ([count(region.calls), duration(region.median_ns), duration(region.p99_ns), duration(region.max_ns), which], region.label.into())
+        (
+            [
+                count(region.calls),
+                duration(region.median_ns),
+                duration(region.p99_ns),
+                duration(region.max_ns),
+                which,
+            ],
+            region.label.into(),
+        )
     });
     table.render()
 }
 
 /// The functions that were given up to keep within `--budget`.
 pub fn unpatched(run: &Run) -> String {
-    let mut table = Table::new("Unpatched to keep within the budget", ["after", "mean"], "function");
+    let mut table = Table::new(
+        "Unpatched to keep within the budget",
+        ["after", "mean"],
+        "function",
+    );
     for function in &run.unpatched {
-        table.row([duration(since_start(function.time, run)), duration(function.mean_ns.0)], run.text(function.name));
+        table.row(
+            [
+                duration(since_start(function.time, run)),
+                duration(function.mean_ns.0),
+            ],
+            run.text(function.name),
+        );
     }
     table.render()
 }
@@ -112,10 +166,24 @@ pub fn unpatched(run: &Run) -> String {
 pub fn coverage(run: &Run, rows: usize) -> String {
     let figure = |coverage: Coverage| match coverage.total {
         0 => String::new(),
-        total => format!("{} of {} ({:.1}%)", count(coverage.hit), count(total), 100.0 * coverage.share()),
+        total => format!(
+            "{} of {} ({:.1}%)",
+            count(coverage.hit),
+            count(total),
+            100.0 * coverage.share()
+        ),
     };
     let mut table = Table::new("Coverage", ["functions", "blocks"], "binary");
-    table.first_rows(Vec::from_iter(coverage_by_module(run)), rows, |(module, coverage)| ([figure(coverage.functions), figure(coverage.blocks)], run.text(module).into()));
+    table.first_rows(
+        Vec::from_iter(coverage_by_module(run)),
+        rows,
+        |(module, coverage)| {
+            (
+                [figure(coverage.functions), figure(coverage.blocks)],
+                run.text(module).into(),
+            )
+        },
+    );
     table.render()
 }
 
@@ -131,7 +199,10 @@ mod tests {
 
     #[test]
     fn a_destructors_name_brings_no_legend() {
-        assert_eq!(with_legend("  1 ms  ~Grid\n".into(), &[]), "  1 ms  ~Grid\n");
+        assert_eq!(
+            with_legend("  1 ms  ~Grid\n".into(), &[]),
+            "  1 ms  ~Grid\n"
+        );
         assert!(with_legend("  ~1 ms  step\n".into(), &[]).contains("Estimated"));
     }
 }

@@ -41,7 +41,12 @@ struct Excerpt<'a> {
 impl<'a> Excerpt<'a> {
     /// Chooses nodes from the heaviest down, each after its parent.
     fn of(tree: &'a CallTree) -> Self {
-        let mut excerpt = Self { tree, children: tree.children(), shown: BTreeSet::new(), elisions: BTreeMap::new() };
+        let mut excerpt = Self {
+            tree,
+            children: tree.children(),
+            shown: BTreeSet::new(),
+            elisions: BTreeMap::new(),
+        };
         let min_weight = tree.root().total / SMALLEST_PART;
         let mut candidates = BinaryHeap::from([(u64::MAX, CallTree::ROOT)]);
         while excerpt.shown.len() <= MAX_ROWS
@@ -71,13 +76,17 @@ impl<'a> Excerpt<'a> {
         let next = chain[CHAIN_ROWS + levels];
         self.shown.extend(&chain[..CHAIN_ROWS]);
         self.shown.insert(next);
-        self.elisions.insert(chain[CHAIN_ROWS - 1], Elision { levels, next });
+        self.elisions
+            .insert(chain[CHAIN_ROWS - 1], Elision { levels, next });
         next
     }
 
     fn chain_from(&self, first: NodeId) -> Vec<NodeId> {
         let next_link = |id: &NodeId| {
-            let (weight, child) = (self.tree.node(*id).total, *self.children[*id as usize].first()?);
+            let (weight, child) = (
+                self.tree.node(*id).total,
+                *self.children[*id as usize].first()?,
+            );
             (self.tree.node(child).total >= weight - weight / KEPT_PART).then_some(child)
         };
         std::iter::successors(Some(first), next_link).collect()
@@ -85,7 +94,12 @@ impl<'a> Excerpt<'a> {
 }
 
 /// Fills `table` with the heaviest paths of `tree`, and renders it. `figures` gives the cells of a node's row.
-pub fn tree<const N: usize>(mut table: Table<N>, tree: &CallTree, run: &Run, figures: impl Fn(NodeId, &Node) -> [String; N]) -> String {
+pub fn tree<const N: usize>(
+    mut table: Table<N>,
+    tree: &CallTree,
+    run: &Run,
+    figures: impl Fn(NodeId, &Node) -> [String; N],
+) -> String {
     let excerpt = Excerpt::of(tree);
     let indent = |depth: usize| "  ".repeat(depth % MAX_INDENT);
     let mut pending = vec![(CallTree::ROOT, 0)];

@@ -55,11 +55,12 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
     for complaint in &instrumented.complaints {
         warn(complaint);
     }
-    let [exact, estimated, skipped] = instrumented
-        .counts()
-        .map(|functions| count(functions as u64));
+    let counts = instrumented.counts();
     say(format_args!(
-        "functions: {exact} exact, {estimated} estimated, {skipped} skipped"
+        "functions: {} exact, {} estimated, {} skipped",
+        count(counts.exact as u64),
+        count(counts.estimated as u64),
+        count(counts.skipped as u64)
     ));
     let mode = input.map_or(PERMISSION_BITS, |input| input.mode() & PERMISSION_BITS);
     files::write_whole(&output, force, mode, |file| {

@@ -38,7 +38,10 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
     let (run, summary) = arguments.input.summarise()?;
     if arguments.json {
-        print(&format!("{:#}\n", json::of(&run, &summary)))
+        print(&format!(
+            "{:#}\n",
+            json::Report::of(&run, &summary).to_value()
+        ))
     } else {
         print(&text::full(&run, &summary))
     }
@@ -50,8 +53,8 @@ fn write_page(arguments: &Arguments, output: &Path) -> Result<()> {
     let (run, range) = arguments.input.open(Purpose::Events)?;
     let summary = Summary::of(&run, range, &mut progress(&run, "Reading"))?;
     let mut index = Index::of(&run, range, &mut progress(&run, "Drawing"))?;
-    let report = json::of(&run, &summary);
-    let mut heading = text::heading(&run);
+    let report = json::Report::of(&run, &summary).to_value();
+    let mut heading = serde_json::to_value(text::heading(&run))?;
     heading["findings"] = report["findings"].clone();
     let sources = if arguments.no_source {
         Vec::new()

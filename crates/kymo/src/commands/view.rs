@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use kymo_linux::host::host_name;
 use kymo_report::reading::{progress, warn_of_damage};
 use kymo_report::terminal::{print, say, shell_word};
-use kymo_report::{findings, text};
+use kymo_report::{json, text};
 use kymo_store::Purpose;
 use kymo_view::{Index, Server};
 
@@ -28,12 +28,12 @@ pub fn execute(Arguments { input, port }: Arguments) -> anyhow::Result<()> {
     let index = Index::of(&run, range, &mut progress(&run, "Indexing"))?;
     warn_of_damage(&run);
     let (port, address) = server.address()?;
-    let heading = text::heading(&run);
+    let heading = serde_json::to_value(text::heading(&run))?;
     say(format_args!(
         "from another machine, first run: ssh -L {port}:127.0.0.1:{port} {}",
         shell_word(host_name().as_ref())
     ));
     say("open this address, and end the viewer with Ctrl-C");
     print(&format!("{address}\n"))?;
-    Ok(server.serve(run, index, heading, findings::as_json)?)
+    Ok(server.serve(run, index, heading, json::findings_only)?)
 }

@@ -8,16 +8,13 @@ use std::time::Instant;
 static LOCK: Mutex<()> = Mutex::new(());
 static IS_HELD: AtomicBool = AtomicBool::new(false);
 
+// The test finds the loop's body by its line, so the body must stay on one.
+#[rustfmt::skip]
 #[inline(never)]
 fn selected() -> u64 {
     let mut x = black_box(3u64);
     for step in 0..black_box(4_000_000) {
-        x = black_box(
-            x.wrapping_mul(x)
-                .wrapping_mul(x)
-                .rotate_left(7)
-                .wrapping_mul(step | 1),
-        ); // hot
+        x = black_box(x.wrapping_mul(x).wrapping_mul(x).rotate_left(7).wrapping_mul(step | 1)); // hot
     }
     x
 }

@@ -82,7 +82,11 @@ impl Frame {
 /// The parent of a thread's outermost regions.
 impl Default for Frame {
     fn default() -> Self {
-        Self { name: NameId::MAX, node: CallTree::ROOT, folding: Folding::OwnPath }
+        Self {
+            name: NameId::MAX,
+            node: CallTree::ROOT,
+            folding: Folding::OwnPath,
+        }
     }
 }
 
@@ -108,22 +112,39 @@ impl CallCounter {
                 return parent;
             }
             if let Some(node) = self.tree.child(parent.node, name) {
-                return Frame { name, node, folding: Folding::OwnPath };
+                return Frame {
+                    name,
+                    node,
+                    folding: Folding::OwnPath,
+                };
             }
         }
         // A pair comes back in registers, and a whole frame would come through memory.
         let (node, folding) = self.enter_folded(thread, parent, name);
-        Frame { name, node, folding }
+        Frame {
+            name,
+            node,
+            folding,
+        }
     }
 
     #[cold]
-    fn enter_folded(&mut self, thread: &mut ThreadCalls, parent: Frame, name: NameId) -> (NodeId, Folding) {
+    fn enter_folded(
+        &mut self,
+        thread: &mut ThreadCalls,
+        parent: Frame,
+        name: NameId,
+    ) -> (NodeId, Folding) {
         let mut node = parent.node;
         if !parent.is_folded() {
             thread.open_names.move_to(&self.tree, node);
             node = self.tree.other(node);
         }
-        if thread.open_names.enter(name) { (node, Folding::FoldedOutermost) } else { (node, Folding::Folded) }
+        if thread.open_names.enter(name) {
+            (node, Folding::FoldedOutermost)
+        } else {
+            (node, Folding::Folded)
+        }
     }
 
     /// Counts a region that has ended.
@@ -144,7 +165,14 @@ impl CallCounter {
     }
 
     #[cold]
-    fn exit_folded(&mut self, thread: &mut ThreadCalls, parent: Frame, frame: Frame, calls: u64, duration_ns: u64) {
+    fn exit_folded(
+        &mut self,
+        thread: &mut ThreadCalls,
+        parent: Frame,
+        frame: Frame,
+        calls: u64,
+        duration_ns: u64,
+    ) {
         let totals = &mut self.by_name[frame.name.index()];
         totals.calls += calls;
         if frame.folding == Folding::FoldedOutermost {
@@ -163,7 +191,9 @@ impl CallCounter {
     /// Whether the region of `frame` lies inside no other region of its name.
     pub fn is_outermost(&self, parent: Frame, frame: Frame) -> bool {
         match frame.folding {
-            Folding::OwnPath => frame.node != parent.node && !self.tree.node(frame.node).is_recursive,
+            Folding::OwnPath => {
+                frame.node != parent.node && !self.tree.node(frame.node).is_recursive
+            }
             Folding::Folded => false,
             Folding::FoldedOutermost => true,
         }
@@ -171,8 +201,12 @@ impl CallCounter {
 
     /// Adds a long region that has ended to the spread of its name's own times.
     pub fn add_long_instance(&mut self, thread: &mut ThreadCalls, parent: Frame, region: Region) {
-        let own = thread.long_callees.exit(parent.node, region.start, region.end - region.start);
-        self.by_name[region.name.index()].instances.add(own.as_f64());
+        let own = thread
+            .long_callees
+            .exit(parent.node, region.start, region.end - region.start);
+        self.by_name[region.name.index()]
+            .instances
+            .add(own.as_f64());
     }
 }
 
@@ -180,7 +214,10 @@ impl Accumulator<'_> for CallCounter {
     type Output = Calls;
 
     fn new(run: &Run) -> Self {
-        Self { tree: CallTree::new(MAX_PATHS), by_name: vec![NameTotals::default(); run.names.len()] }
+        Self {
+            tree: CallTree::new(MAX_PATHS),
+            by_name: vec![NameTotals::default(); run.names.len()],
+        }
     }
 
     fn note(&mut self, _: ThreadId, region: NameId, note: Note) {
@@ -225,7 +262,10 @@ impl Accumulator<'_> for CallCounter {
                 totals.total_ns += node.total;
             }
         }
-        Calls { tree: self.tree, by_name: self.by_name }
+        Calls {
+            tree: self.tree,
+            by_name: self.by_name,
+        }
     }
 
     fn merge(into: &mut Calls, other: Calls, ids: &IdMap) {

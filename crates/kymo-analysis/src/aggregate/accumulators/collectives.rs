@@ -9,7 +9,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use kymo_store::{Collective, CollectiveEvent, CommunicatorHandle, Operation, ProcessId, Run, Series, Stage, fingerprint, Nanos};
+use kymo_store::{
+    Collective, CollectiveEvent, CommunicatorHandle, Nanos, Operation, ProcessId, Run, Series,
+    Stage, fingerprint,
+};
 use serde::{Deserialize, Serialize};
 
 use super::messages::Traffic;
@@ -30,7 +33,13 @@ pub struct SeriesCalls {
 
 impl SeriesCalls {
     pub fn add(&mut self, call: &Collective) {
-        let Collective { sequence, operation, bytes, peer, .. } = *call;
+        let Collective {
+            sequence,
+            operation,
+            bytes,
+            peer,
+            ..
+        } = *call;
         self.traffic += Traffic::one(bytes);
         let is_numbered = sequence != 0;
         if !is_numbered {

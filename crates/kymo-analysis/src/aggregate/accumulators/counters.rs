@@ -31,11 +31,23 @@ pub struct CounterTotals {
 impl CounterTotals {
     /// The mean of a level over time: the area under it, divided by the time.
     pub fn mean(&self) -> f64 {
-        if self.elapsed.is_zero() { self.last_value } else { self.area / self.elapsed.as_f64() }
+        if self.elapsed.is_zero() {
+            self.last_value
+        } else {
+            self.area / self.elapsed.as_f64()
+        }
     }
 
     fn starting_at(reading: &Reading) -> Self {
-        Self { sum: 0.0, min: reading.value, max: reading.value, area: 0.0, elapsed: Nanos::ZERO, last_time: reading.time, last_value: reading.value }
+        Self {
+            sum: 0.0,
+            min: reading.value,
+            max: reading.value,
+            area: 0.0,
+            elapsed: Nanos::ZERO,
+            last_time: reading.time,
+            last_value: reading.value,
+        }
     }
 
     fn add(&mut self, reading: &Reading) {
@@ -68,7 +80,11 @@ pub struct Counters {
 impl Counters {
     /// The sums of the counter called `name`, for each of its owners.
     pub fn named(&self, name: &str, run: &Run) -> impl Iterator<Item = (Owner, &CounterTotals)> {
-        self.totals.iter().filter_map(move |(&(counter, owner), totals)| (run.counters[counter.index()].name == name).then_some((owner, totals)))
+        self.totals
+            .iter()
+            .filter_map(move |(&(counter, owner), totals)| {
+                (run.counters[counter.index()].name == name).then_some((owner, totals))
+            })
     }
 
     /// For how long a CPU quota stopped the program's control groups, added up over the CPUs.
@@ -88,7 +104,9 @@ impl Accumulator<'_> for Counters {
 
     fn reading(&mut self, reading: &Reading) {
         let entry = self.totals.entry((reading.counter, reading.owner));
-        entry.or_insert(CounterTotals::starting_at(reading)).add(reading);
+        entry
+            .or_insert(CounterTotals::starting_at(reading))
+            .add(reading);
     }
 
     fn finish(self) -> Self {
@@ -98,7 +116,9 @@ impl Accumulator<'_> for Counters {
     fn merge(into: &mut Self, other: Self, ids: &IdMap) {
         for ((counter, owner), totals) in other.totals {
             let entry = into.totals.entry((ids.counter(counter), ids.owner(owner)));
-            entry.and_modify(|known| known.merge(totals)).or_insert(totals);
+            entry
+                .and_modify(|known| known.merge(totals))
+                .or_insert(totals);
         }
     }
 }
@@ -110,7 +130,12 @@ mod tests {
     fn totals(readings: &[(u64, f64)]) -> CounterTotals {
         let mut counters = Counters::default();
         for &(time, value) in readings {
-            counters.reading(&Reading { counter: CounterId(0), owner: Owner::Host(0), time: Nanos(time), value });
+            counters.reading(&Reading {
+                counter: CounterId(0),
+                owner: Owner::Host(0),
+                time: Nanos(time),
+                value,
+            });
         }
         counters.totals.into_values().next().unwrap()
     }
@@ -118,7 +143,10 @@ mod tests {
     #[test]
     fn the_mean_weighs_each_reading_by_how_long_it_held() {
         let totals = totals(&[(100, 10.0), (190, 110.0), (200, 5.0)]);
-        assert_eq!((totals.min, totals.mean(), totals.max, totals.sum), (5.0, 20.0, 110.0, 125.0));
+        assert_eq!(
+            (totals.min, totals.mean(), totals.max, totals.sum),
+            (5.0, 20.0, 110.0, 125.0)
+        );
     }
 
     #[test]

@@ -82,18 +82,35 @@ impl<'a> Accumulator<'a> for DurationCounter<'a> {
     type Output = DurationsByName;
 
     fn new(run: &'a Run) -> Self {
-        Self { run, numbers: FxHashMap::default(), by_name: DurationsByName::default() }
+        Self {
+            run,
+            numbers: FxHashMap::default(),
+            by_name: DurationsByName::default(),
+        }
     }
 
     fn region(&mut self, ended: &EndedRegion) {
-        let EndedRegion { thread, region, is_outermost } = *ended;
+        let EndedRegion {
+            thread,
+            region,
+            is_outermost,
+        } = *ended;
         let is_whole_call = region.is_call && region.ending == Ending::Returned;
-        if !ended.is_long() || !is_outermost || !is_whole_call || self.run.names[region.name.index()].category == Category::Process {
+        if !ended.is_long()
+            || !is_outermost
+            || !is_whole_call
+            || self.run.names[region.name.index()].category == Category::Process
+        {
             return;
         }
         let number = self.numbers.entry((thread, region.name)).or_default();
         *number += 1;
-        let instance = Instance { duration: ended.duration(), start: region.start, thread, number: *number };
+        let instance = Instance {
+            duration: ended.duration(),
+            start: region.start,
+            thread,
+            number: *number,
+        };
         self.by_name.entry(region.name).or_default().add(instance);
     }
 
@@ -113,7 +130,11 @@ impl<'a> Accumulator<'a> for DurationCounter<'a> {
             for (bucket, count) in buckets {
                 *durations.buckets.entry(bucket).or_default() += count;
             }
-            let slowest = Instance { start: ids.time(slowest.start), thread: ids.thread(slowest.thread), ..slowest };
+            let slowest = Instance {
+                start: ids.time(slowest.start),
+                thread: ids.thread(slowest.thread),
+                ..slowest
+            };
             durations.slowest = durations.slowest.max(slowest);
         }
     }
@@ -128,7 +149,10 @@ mod tests {
     fn durations(values: &[u64]) -> Durations {
         let mut durations = Durations::default();
         for value in values {
-            durations.add(Instance { duration: Nanos(*value), ..Instance::default() });
+            durations.add(Instance {
+                duration: Nanos(*value),
+                ..Instance::default()
+            });
         }
         durations
     }

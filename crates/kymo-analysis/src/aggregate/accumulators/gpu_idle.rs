@@ -33,7 +33,12 @@ pub enum IdleCause {
 
 impl IdleCause {
     /// Every cause.
-    pub const ALL: [Self; 4] = [Self::Launch, Self::Synchronisation, Self::Copy, Self::HostWork];
+    pub const ALL: [Self; 4] = [
+        Self::Launch,
+        Self::Synchronisation,
+        Self::Copy,
+        Self::HostWork,
+    ];
 }
 
 /// The idle nanoseconds of a GPU, which are indexed by [`IdleCause`].
@@ -165,7 +170,9 @@ impl Pause {
         let launchers = [self.last_launcher, next_launcher];
         // Where one thread takes over from another, as autograd's does, it has only waited for that.
         let counts_waits = self.last_launcher == next_launcher;
-        self.stacks.retain(|seen| launchers.contains(&Some(seen.thread)) && (seen.is_running || counts_waits));
+        self.stacks.retain(|seen| {
+            launchers.contains(&Some(seen.thread)) && (seen.is_running || counts_waits)
+        });
         let all_micros: f64 = self.stacks.iter().map(|seen| f64::from(seen.micros)).sum();
         for seen in self.stacks {
             let share_ns = self.outside_calls_ns as f64 * f64::from(seen.micros) / all_micros;
@@ -214,7 +221,9 @@ impl Sweep {
             self.sums.computing_ns += elapsed_ns;
         } else if has(Activity::Collective) {
             self.sums.exposed_ns += elapsed_ns;
-        } else if !has(Activity::Unrecorded) && let Some(pause) = &mut self.pause {
+        } else if !has(Activity::Unrecorded)
+            && let Some(pause) = &mut self.pause
+        {
             if has(Activity::Copy) {
                 pause.copying_ns += elapsed_ns;
             } else if has(Activity::Launch) {
@@ -231,10 +240,17 @@ impl Sweep {
     pub fn apply(&mut self, change: Change, host_work: &mut StackTree) {
         let is_idle = !self.is_busy();
         match change {
-            Change::Start { activity, thread, is_small } => {
+            Change::Start {
+                activity,
+                thread,
+                is_small,
+            } => {
                 self.under_way[activity as usize] += 1;
                 if matches!(activity, Activity::Kernel | Activity::Collective) {
-                    let next = Pause { last_launcher: thread, ..Pause::default() };
+                    let next = Pause {
+                        last_launcher: thread,
+                        ..Pause::default()
+                    };
                     if let Some(pause) = self.pause.replace(next) {
                         self.charge(&pause, is_small);
                         if pause.outside_calls_ns >= MIN_HOST_WORK_NS {
@@ -251,7 +267,10 @@ impl Sweep {
                 }
             }
             Change::Seen(stack) => {
-                if let Some(pause) = &mut self.pause && is_idle && pause.stacks.len() < MAX_STACKS_IN_A_PAUSE {
+                if let Some(pause) = &mut self.pause
+                    && is_idle
+                    && pause.stacks.len() < MAX_STACKS_IN_A_PAUSE
+                {
                     pause.stacks.push(stack);
                 }
             }
@@ -264,8 +283,16 @@ impl Sweep {
         self.sums.recording_ns += recording_ns;
 
         // Without the stall, the launch would have been made while the last kernel still ran.
-        let launch_cause = if pause.follows_stall { IdleCause::Synchronisation } else { IdleCause::Launch };
-        let outside_cause = if pause.outside_calls_ns >= MIN_HOST_WORK_NS { IdleCause::HostWork } else { launch_cause };
+        let launch_cause = if pause.follows_stall {
+            IdleCause::Synchronisation
+        } else {
+            IdleCause::Launch
+        };
+        let outside_cause = if pause.outside_calls_ns >= MIN_HOST_WORK_NS {
+            IdleCause::HostWork
+        } else {
+            launch_cause
+        };
         let idle = &mut self.sums.idle;
         idle[IdleCause::Copy] += pause.copying_ns;
         idle[IdleCause::Synchronisation] += pause.stalled_ns;
@@ -292,7 +319,14 @@ mod tests {
         let mut sweep = Sweep::default();
         for &(activities, elapsed_ns) in steps {
             for &activity in activities {
-                sweep.apply(Change::Start { activity, thread: None, is_small: false }, &mut host_work);
+                sweep.apply(
+                    Change::Start {
+                        activity,
+                        thread: None,
+                        is_small: false,
+                    },
+                    &mut host_work,
+                );
             }
             sweep.pass(elapsed_ns);
             for &activity in activities {
@@ -312,18 +346,30 @@ mod tests {
 
     #[test]
     fn a_short_time_outside_calls_belongs_to_the_launch_and_a_long_one_is_host_work() {
-        assert_eq!(idle_after(&[KERNEL, (&[], 2_000), LAUNCH, KERNEL]), [7_000, 0, 0, 0]);
-        assert_eq!(idle_after(&[KERNEL, (&[], 100_000), LAUNCH, KERNEL]), [5_000, 0, 0, 100_000]);
+        assert_eq!(
+            idle_after(&[KERNEL, (&[], 2_000), LAUNCH, KERNEL]),
+            [7_000, 0, 0, 0]
+        );
+        assert_eq!(
+            idle_after(&[KERNEL, (&[], 100_000), LAUNCH, KERNEL]),
+            [5_000, 0, 0, 100_000]
+        );
     }
 
     #[test]
     fn a_launch_after_a_stall_is_charged_to_the_synchronisation() {
-        assert_eq!(idle_after(&[KERNEL, (&[Activity::Stall], 1_000), LAUNCH, KERNEL]), [0, 6_000, 0, 0]);
+        assert_eq!(
+            idle_after(&[KERNEL, (&[Activity::Stall], 1_000), LAUNCH, KERNEL]),
+            [0, 6_000, 0, 0]
+        );
     }
 
     #[test]
     fn a_copy_outranks_a_call_and_unrecorded_time_is_not_idle() {
         let copying = (&[Activity::Copy, Activity::Launch][..], 3_000);
-        assert_eq!(idle_after(&[KERNEL, copying, (&[Activity::Unrecorded], 800_000), KERNEL]), [0, 0, 3_000, 0]);
+        assert_eq!(
+            idle_after(&[KERNEL, copying, (&[Activity::Unrecorded], 800_000), KERNEL]),
+            [0, 0, 3_000, 0]
+        );
     }
 }

@@ -6,7 +6,10 @@
 
 use std::collections::BTreeMap;
 
-use kymo_store::{Category, GpuEvent, Nanos, ProcessId, Run, Sample, Span, Stack, State, ThreadId, Transfer, UNRECORDED_GPU_WORK, Window, Work, is_collective_kernel};
+use kymo_store::{
+    Category, GpuEvent, Nanos, ProcessId, Run, Sample, Span, Stack, State, ThreadId, Transfer,
+    UNRECORDED_GPU_WORK, Window, Work, is_collective_kernel,
+};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +68,10 @@ fn classify(work: Work, name: &str) -> Activity {
 }
 
 fn time_of(event: &GpuEvent) -> Window {
-    Window { from: event.start, to: event.end }
+    Window {
+        from: event.start,
+        to: event.end,
+    }
 }
 
 impl GpuSweeper<'_> {
@@ -73,7 +79,13 @@ impl GpuSweeper<'_> {
         &mut self.sweeps.entry(process).or_default().sums
     }
 
-    fn add_activity(&mut self, process: ProcessId, activity: Activity, thread: Option<ThreadId>, time: Window) {
+    fn add_activity(
+        &mut self,
+        process: ProcessId,
+        activity: Activity,
+        thread: Option<ThreadId>,
+        time: Window,
+    ) {
         let duration = time.to - time.from;
         let is_small = duration < SMALL_KERNEL;
         if activity == Activity::Kernel && is_small {
@@ -81,8 +93,20 @@ impl GpuSweeper<'_> {
             sums.small_kernels += 1;
             sums.small_ns += duration.0;
         }
-        self.edges.push(Edge { time: time.from, process, change: Change::Start { activity, thread, is_small } });
-        self.edges.push(Edge { time: time.to, process, change: Change::End(activity) });
+        self.edges.push(Edge {
+            time: time.from,
+            process,
+            change: Change::Start {
+                activity,
+                thread,
+                is_small,
+            },
+        });
+        self.edges.push(Edge {
+            time: time.to,
+            process,
+            change: Change::End(activity),
+        });
         self.sweep_if_full();
     }
 
@@ -104,12 +128,28 @@ impl GpuSweeper<'_> {
     }
 
     /// Notes where a thread was at `time`, which stands for `length_ns` of its time in `state`.
-    fn add_stack(&mut self, thread: ThreadId, stack: Stack, time: Nanos, length_ns: u64, state: State) {
+    fn add_stack(
+        &mut self,
+        thread: ThreadId,
+        stack: Stack,
+        time: Nanos,
+        length_ns: u64,
+        state: State,
+    ) {
         if !self.has_kernels {
             return;
         }
-        let seen = HostStack { thread, stack, micros: u32::try_from(length_ns.div_ceil(1000)).unwrap_or(u32::MAX), is_running: state == State::Running };
-        self.edges.push(Edge { time, process: self.run.threads[thread.index()].process, change: Change::Seen(seen) });
+        let seen = HostStack {
+            thread,
+            stack,
+            micros: u32::try_from(length_ns.div_ceil(1000)).unwrap_or(u32::MAX),
+            is_running: state == State::Running,
+        };
+        self.edges.push(Edge {
+            time,
+            process: self.run.threads[thread.index()].process,
+            change: Change::Seen(seen),
+        });
         self.sweep_if_full();
     }
 
@@ -122,7 +162,12 @@ impl GpuSweeper<'_> {
     /// Applies the earliest `count` edges.
     fn sweep(&mut self, count: usize) {
         self.edges.sort_by_key(|edge| edge.time);
-        for Edge { time, process, change } in self.edges.drain(..count) {
+        for Edge {
+            time,
+            process,
+            change,
+        } in self.edges.drain(..count)
+        {
             let sweep = self.sweeps.entry(process).or_default();
             let elapsed = if sweep.is_busy() {
                 time.saturating_sub(sweep.time)
@@ -143,7 +188,10 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
     fn new(run: &'a Run) -> Self {
         Self {
             run,
-            has_kernels: run.names.iter().any(|name| Category::KERNELS.contains(&name.category)),
+            has_kernels: run
+                .names
+                .iter()
+                .any(|name| Category::KERNELS.contains(&name.category)),
             activities: vec![None; run.names.len()],
             edges: Vec::new(),
             copy_calls: FxHashMap::default(),
@@ -153,13 +201,25 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
     }
 
     fn sample(&mut self, sample: &Sample, _: WaitSite) {
-        self.add_stack(sample.thread, sample.stack, sample.time, sample.weight, State::Running);
+        self.add_stack(
+            sample.thread,
+            sample.stack,
+            sample.time,
+            sample.weight,
+            State::Running,
+        );
     }
 
     fn span(&mut self, span: &Span, _: WaitSite) {
         if let (State::Blocked, Some(stack)) = (span.state, span.stack) {
             let middle = Nanos(span.start.0.midpoint(span.end.0));
-            self.add_stack(span.thread, stack, middle, (span.end - span.start).0, State::Blocked);
+            self.add_stack(
+                span.thread,
+                stack,
+                middle,
+                (span.end - span.start).0,
+                State::Blocked,
+            );
         }
     }
 
@@ -173,7 +233,8 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
         if !self.has_kernels || !is_call_or_work {
             return;
         }
-        let activity = *self.activities[event.name.index()].get_or_insert_with(|| classify(event.work, name));
+        let activity =
+            *self.activities[event.name.index()].get_or_insert_with(|| classify(event.work, name));
         self.add_activity(process, activity, event.origin.thread, time_of(event));
         match event.work {
             Work::Call if activity == Activity::Copy => {
@@ -181,7 +242,8 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
                 if self.copy_calls.len() > REORDER_DEPTH {
                     self.copy_calls.clear();
                 }
-                self.copy_calls.insert((process, event.correlation), time_of(event));
+                self.copy_calls
+                    .insert((process, event.correlation), time_of(event));
             }
             Work::Copy(copy) => self.add_copy(process, event, copy),
             _ => {}
@@ -190,8 +252,14 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
 
     fn finish(mut self) -> GpuUsage {
         self.sweep(self.edges.len());
-        let used = self.sweeps.into_iter().filter(|(_, sweep)| sweep.has_run_a_kernel());
-        GpuUsage { by_process: used.map(|(process, sweep)| (process, sweep.sums)).collect(), host_work: self.host_work.finish() }
+        let used = self
+            .sweeps
+            .into_iter()
+            .filter(|(_, sweep)| sweep.has_run_a_kernel());
+        GpuUsage {
+            by_process: used.map(|(process, sweep)| (process, sweep.sums)).collect(),
+            host_work: self.host_work.finish(),
+        }
     }
 
     fn merge(into: &mut GpuUsage, other: GpuUsage, ids: &IdMap) {

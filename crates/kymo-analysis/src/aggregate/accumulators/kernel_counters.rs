@@ -41,7 +41,9 @@ pub type KernelCounters = BTreeMap<(NameId, String), DispatchValues>;
 
 fn add(counters: &mut KernelCounters, kernel: NameId, counter: String, values: DispatchValues) {
     let entry = counters.entry((kernel, counter));
-    entry.and_modify(|known| known.merge(values)).or_insert(values);
+    entry
+        .and_modify(|known| known.merge(values))
+        .or_insert(values);
 }
 
 /// The accumulator of [`KernelCounters`].
@@ -67,7 +69,12 @@ impl Accumulator<'_> for KernelCounterReader {
 
     fn gpu(&mut self, gpu: &ProcessGpuEvent) {
         for (counter, value) in self.pending.drain(..) {
-            let one = DispatchValues { dispatches: 1, sum: value, min: value, max: value };
+            let one = DispatchValues {
+                dispatches: 1,
+                sum: value,
+                min: value,
+                max: value,
+            };
             add(&mut self.counters, gpu.event.name, counter, one);
         }
     }

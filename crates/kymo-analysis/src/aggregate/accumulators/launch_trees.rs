@@ -44,7 +44,11 @@ impl<'a> Accumulator<'a> for LaunchTreeBuilder<'a> {
 
     fn new(run: &'a Run) -> Self {
         let empty_tree = || StackTree::new(&run.stacks, Recursion::Merged, MAX_PATHS);
-        Self { run, by_range: empty_tree(), by_stack: empty_tree() }
+        Self {
+            run,
+            by_range: empty_tree(),
+            by_stack: empty_tree(),
+        }
     }
 
     fn gpu(&mut self, gpu: &ProcessGpuEvent) {
@@ -54,15 +58,20 @@ impl<'a> Accumulator<'a> for LaunchTreeBuilder<'a> {
         }
         let duration_ns = event.duration().0;
         if event.origin.range.is_some() || capture_range(event).is_some() {
-            self.by_range.add_below(None, range_path(event, self.run), duration_ns);
+            self.by_range
+                .add_below(None, range_path(event, self.run), duration_ns);
         }
         if event.origin.stack.is_some() {
-            self.by_stack.add_below(event.origin.stack, [event.name], duration_ns);
+            self.by_stack
+                .add_below(event.origin.stack, [event.name], duration_ns);
         }
     }
 
     fn finish(self) -> LaunchTrees {
-        LaunchTrees { by_range: self.by_range.finish(), by_stack: self.by_stack.finish() }
+        LaunchTrees {
+            by_range: self.by_range.finish(),
+            by_stack: self.by_stack.finish(),
+        }
     }
 
     fn merge(into: &mut LaunchTrees, other: LaunchTrees, ids: &IdMap) {

@@ -18,7 +18,10 @@ pub struct LockCallers(FxHashMap<SourceLine, u64>);
 impl LockCallers {
     /// The line that has waited the longest.
     pub fn longest(&self) -> Option<SourceLine> {
-        let (line, _) = self.0.iter().max_by_key(|(line, waited_ns)| (**waited_ns, **line))?;
+        let (line, _) = self
+            .0
+            .iter()
+            .max_by_key(|(line, waited_ns)| (**waited_ns, **line))?;
         Some(*line)
     }
 

@@ -61,19 +61,35 @@ impl<'a> Accumulator<'a> for LockWaitCounter<'a> {
     type Output = LockWaits;
 
     fn new(run: &'a Run) -> Self {
-        Self { run, waiting_for: vec![None; run.threads.len()], locks: LockWaits::new() }
+        Self {
+            run,
+            waiting_for: vec![None; run.threads.len()],
+            locks: LockWaits::new(),
+        }
     }
 
     fn note(&mut self, thread: ThreadId, call: NameId, note: Note) {
         if let Note::Wait { address, holder } = note {
             let process = self.run.threads[thread.index()].process;
-            self.waiting_for[thread.index()] = Some(ContendedLock { process, call, address, holder });
+            self.waiting_for[thread.index()] = Some(ContendedLock {
+                process,
+                call,
+                address,
+                holder,
+            });
         }
     }
 
     fn region(&mut self, ended: &EndedRegion) {
         if let Some(lock) = self.waiting_for[ended.thread.index()].take() {
-            add(&mut self.locks, lock, LockTotals { waits: 1, total_ns: ended.duration().0 });
+            add(
+                &mut self.locks,
+                lock,
+                LockTotals {
+                    waits: 1,
+                    total_ns: ended.duration().0,
+                },
+            );
         }
     }
 
@@ -83,7 +99,11 @@ impl<'a> Accumulator<'a> for LockWaitCounter<'a> {
 
     fn merge(into: &mut LockWaits, other: LockWaits, ids: &IdMap) {
         for (lock, totals) in other {
-            let lock = ContendedLock { process: ids.process(lock.process), call: ids.name(lock.call), ..lock };
+            let lock = ContendedLock {
+                process: ids.process(lock.process),
+                call: ids.name(lock.call),
+                ..lock
+            };
             add(into, lock, totals);
         }
     }

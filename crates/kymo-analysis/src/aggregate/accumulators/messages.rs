@@ -53,15 +53,37 @@ impl<'a> Accumulator<'a> for MessageCounter<'a> {
     type Output = MessageMatrix;
 
     fn new(run: &'a Run) -> Self {
-        Self { run, matrix: MessageMatrix::new() }
+        Self {
+            run,
+            matrix: MessageMatrix::new(),
+        }
     }
 
     fn note(&mut self, thread: ThreadId, _: NameId, note: Note) {
-        let Some(rank) = self.run.process_of(thread).rank else { return };
+        let Some(rank) = self.run.process_of(thread).rank else {
+            return;
+        };
         let route = match note {
-            Note::Send(message) => Route { from: rank, to: message.peer },
-            Note::Access { is_write: true, peer, .. } => Route { from: rank, to: peer },
-            Note::Access { is_write: false, peer, .. } => Route { from: peer, to: rank },
+            Note::Send(message) => Route {
+                from: rank,
+                to: message.peer,
+            },
+            Note::Access {
+                is_write: true,
+                peer,
+                ..
+            } => Route {
+                from: rank,
+                to: peer,
+            },
+            Note::Access {
+                is_write: false,
+                peer,
+                ..
+            } => Route {
+                from: peer,
+                to: rank,
+            },
             // A receive is counted where it was sent.
             _ => return,
         };

@@ -32,15 +32,23 @@ impl<'a> Accumulator<'a> for OpenCallFinder<'a> {
     type Output = OpenCalls;
 
     fn new(run: &'a Run) -> Self {
-        Self { run, calls: OpenCalls::new() }
+        Self {
+            run,
+            calls: OpenCalls::new(),
+        }
     }
 
     fn region(&mut self, ended: &EndedRegion) {
         let name = ended.region.name;
         // The region that stands for a whole process is no call.
-        if ended.region.ending == Ending::Unfinished && self.run.names[name.index()].category != Category::Process {
+        if ended.region.ending == Ending::Unfinished
+            && self.run.names[name.index()].category != Category::Process
+        {
             // Open regions are closed from the inside, so the first is the innermost.
-            self.calls.entry(ended.thread).or_insert(OpenCall { name, open_ns: ended.duration().0 });
+            self.calls.entry(ended.thread).or_insert(OpenCall {
+                name,
+                open_ns: ended.duration().0,
+            });
         }
     }
 
@@ -50,7 +58,13 @@ impl<'a> Accumulator<'a> for OpenCallFinder<'a> {
 
     fn merge(into: &mut OpenCalls, other: OpenCalls, ids: &IdMap) {
         for (thread, call) in other {
-            into.insert(ids.thread(thread), OpenCall { name: ids.name(call.name), ..call });
+            into.insert(
+                ids.thread(thread),
+                OpenCall {
+                    name: ids.name(call.name),
+                    ..call
+                },
+            );
         }
     }
 }

@@ -48,7 +48,13 @@ impl PcSamples {
     /// The samples of each instruction, the most sampled first.
     pub fn instructions<'a>(&self, run: &'a Run) -> Vec<(&'a Instruction, PcHits)> {
         self.grouped(run, |instruction| {
-            let Instruction { code_object, offset, function, text, source } = instruction;
+            let Instruction {
+                code_object,
+                offset,
+                function,
+                text,
+                source,
+            } = instruction;
             // Each device loads its own copy of a function, and those add up.
             let code_object = if function.is_empty() { *code_object } else { 0 };
             Some((function, code_object, offset, text, source))
@@ -57,16 +63,27 @@ impl PcSamples {
 
     /// The samples of each source line, with one of its instructions, the most sampled first.
     pub fn lines<'a>(&self, run: &'a Run) -> Vec<(&'a Instruction, PcHits)> {
-        self.grouped(run, |Instruction { function, source, .. }| (!source.is_empty()).then_some((function, source)))
+        self.grouped(
+            run,
+            |Instruction {
+                 function, source, ..
+             }| (!source.is_empty()).then_some((function, source)),
+        )
     }
 
     /// Adds up the instructions that have the same key, and leaves out those that have none.
-    fn grouped<'a, K: Ord>(&self, run: &'a Run, key_of: impl Fn(&'a Instruction) -> Option<K>) -> Vec<(&'a Instruction, PcHits)> {
+    fn grouped<'a, K: Ord>(
+        &self,
+        run: &'a Run,
+        key_of: impl Fn(&'a Instruction) -> Option<K>,
+    ) -> Vec<(&'a Instruction, PcHits)> {
         let mut groups = BTreeMap::new();
         for (id, hits) in &self.by_instruction {
             let instruction = &run.instructions[id.index()];
             if let Some(key) = key_of(instruction) {
-                let (_, sums) = groups.entry(key).or_insert((instruction, PcHits::default()));
+                let (_, sums) = groups
+                    .entry(key)
+                    .or_insert((instruction, PcHits::default()));
                 sums.merge(hits, |reason| reason);
             }
         }
@@ -114,12 +131,25 @@ mod tests {
     fn copies_of_a_function_add_up_and_nameless_code_does_not() {
         let mut run = Run::default();
         let mut samples = PcSamples::default();
-        for (id, (function, code_object, count)) in InstructionId::enumerate([("gemm", 1, 4), ("gemm", 2, 5), ("", 1, 2), ("", 2, 1)]) {
-            run.instructions.push(Instruction { function: function.into(), code_object, ..Instruction::default() });
-            samples.pc_sample(&PcSample { instruction: id, count, ..PcSample::default() });
+        for (id, (function, code_object, count)) in
+            InstructionId::enumerate([("gemm", 1, 4), ("gemm", 2, 5), ("", 1, 2), ("", 2, 1)])
+        {
+            run.instructions.push(Instruction {
+                function: function.into(),
+                code_object,
+                ..Instruction::default()
+            });
+            samples.pc_sample(&PcSample {
+                instruction: id,
+                count,
+                ..PcSample::default()
+            });
         }
         let instructions = samples.instructions(&run);
-        assert_eq!(Vec::from_iter(instructions.iter().map(|(_, hits)| hits.samples)), [9, 2, 1]);
+        assert_eq!(
+            Vec::from_iter(instructions.iter().map(|(_, hits)| hits.samples)),
+            [9, 2, 1]
+        );
         assert!(samples.lines(&run).is_empty());
     }
 }

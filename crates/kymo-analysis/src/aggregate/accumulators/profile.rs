@@ -45,11 +45,19 @@ pub struct SourceLine {
 
 impl SourceLine {
     pub(crate) fn of(frame: Frame) -> Self {
-        Self { function: frame.function, file: frame.file, line: frame.line }
+        Self {
+            function: frame.function,
+            file: frame.file,
+            line: frame.line,
+        }
     }
 
     pub(crate) fn translated(self, ids: &IdMap) -> Self {
-        Self { function: ids.name(self.function), file: self.file.map(|file| ids.name(file)), line: self.line }
+        Self {
+            function: ids.name(self.function),
+            file: self.file.map(|file| ids.name(file)),
+            line: self.line,
+        }
     }
 }
 
@@ -99,7 +107,10 @@ pub struct ThreadTotals {
 impl ThreadTotals {
     /// Whether the thread has any sample or any time in a known state.
     pub fn was_observed(&self) -> bool {
-        self.samples.count > 0 || self.running_ns > 0 || self.preempted_ns > 0 || self.blocked_ns > 0
+        self.samples.count > 0
+            || self.running_ns > 0
+            || self.preempted_ns > 0
+            || self.blocked_ns > 0
     }
 }
 
@@ -138,7 +149,9 @@ impl Profile {
 
     /// Whether a function mostly runs as a part of some wait.
     pub fn is_waiting(&self, function: NameId) -> bool {
-        self.waiting_balance.get(&function).is_some_and(|balance| *balance > 0)
+        self.waiting_balance
+            .get(&function)
+            .is_some_and(|balance| *balance > 0)
     }
 
     /// The samples of each function, the one with the most of its own first.
@@ -148,14 +161,23 @@ impl Profile {
             by_name.entry(line.function).or_default().own += *samples;
         }
         for node in &self.on_cpu.nodes {
-            if let Some(name) = node.name && !node.is_recursive {
-                by_name.entry(name).or_default().total += SampleSum { weight: node.total, count: node.calls };
+            if let Some(name) = node.name
+                && !node.is_recursive
+            {
+                by_name.entry(name).or_default().total += SampleSum {
+                    weight: node.total,
+                    count: node.calls,
+                };
             }
         }
         let mut functions = Vec::new();
         for (function, FunctionSamples { own, total, .. }) in by_name {
             // Paths that folded into `[other]` are missing from the totals.
-            functions.push(FunctionSamples { function, own, total: total.max(own) });
+            functions.push(FunctionSamples {
+                function,
+                own,
+                total: total.max(own),
+            });
         }
         functions.sort_unstable_by_key(|row| (Reverse((row.own, row.total)), row.function));
         functions
@@ -164,9 +186,24 @@ impl Profile {
     /// The samples on each line whose file and number are known, the heaviest first.
     pub fn lines(&self) -> Vec<LineSamples> {
         let mut lines = Vec::new();
-        for (&SourceLine { function, file, line }, &samples) in &self.by_line {
-            if let Some(file) = file && line > 0 {
-                lines.push(LineSamples { function, file, line, samples });
+        for (
+            &SourceLine {
+                function,
+                file,
+                line,
+            },
+            &samples,
+        ) in &self.by_line
+        {
+            if let Some(file) = file
+                && line > 0
+            {
+                lines.push(LineSamples {
+                    function,
+                    file,
+                    line,
+                    samples,
+                });
             }
         }
         lines.sort_unstable_by_key(|row| (Reverse(row.samples), row.function, row.file, row.line));
@@ -211,10 +248,16 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
 
     fn sample(&mut self, sample: &Sample, wait: WaitSite) {
         let function = self.stacks.innermost(sample.stack).function;
-        let one = SampleSum { weight: sample.weight, count: 1 };
+        let one = SampleSum {
+            weight: sample.weight,
+            count: 1,
+        };
         self.on_cpu.add(sample.stack, sample.weight);
         self.by_location[sample.stack.leaf.index()] += one;
-        *self.by_thread_and_function.entry((sample.thread, function)).or_default() += one;
+        *self
+            .by_thread_and_function
+            .entry((sample.thread, function))
+            .or_default() += one;
         self.profile.truncated += u64::from(sample.is_truncated);
 
         let thread = &mut self.profile.threads[sample.thread.index()];
@@ -254,16 +297,27 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
     }
 
     fn finish(self) -> Profile {
-        let mut profile = Profile { on_cpu: self.on_cpu.finish(), off_cpu: self.off_cpu.finish(), ..self.profile };
+        let mut profile = Profile {
+            on_cpu: self.on_cpu.finish(),
+            off_cpu: self.off_cpu.finish(),
+            ..self.profile
+        };
         for ((thread, function), samples) in self.by_thread_and_function {
-            profile.threads[thread.index()].functions.push((function, samples));
+            profile.threads[thread.index()]
+                .functions
+                .push((function, samples));
         }
         for thread in &mut profile.threads {
-            thread.functions.sort_unstable_by_key(|&(function, samples)| (Reverse(samples), function));
+            thread
+                .functions
+                .sort_unstable_by_key(|&(function, samples)| (Reverse(samples), function));
         }
         for (location, samples) in self.stacks.locations.iter().zip(self.by_location) {
             if samples.count > 0 {
-                *profile.by_line.entry(SourceLine::of(location.frames[0])).or_default() += samples;
+                *profile
+                    .by_line
+                    .entry(SourceLine::of(location.frames[0]))
+                    .or_default() += samples;
             }
         }
         profile

@@ -33,7 +33,10 @@ impl<'a> Accumulator<'a> for RankTimer<'a> {
     type Output = TimeByProcess;
 
     fn new(run: &'a Run) -> Self {
-        Self { run, times: TimeByProcess::default() }
+        Self {
+            run,
+            times: TimeByProcess::default(),
+        }
     }
 
     fn note(&mut self, thread: ThreadId, region: NameId, note: Note) {
@@ -45,7 +48,11 @@ impl<'a> Accumulator<'a> for RankTimer<'a> {
 
     fn region(&mut self, ended: &EndedRegion) {
         let process = self.run.threads[ended.thread.index()].process;
-        let time_ns = if ended.is_outermost { ended.duration().0 } else { 0 };
+        let time_ns = if ended.is_outermost {
+            ended.duration().0
+        } else {
+            0
+        };
         self.add_if_ranked(process, ended.region.name, time_ns);
     }
 

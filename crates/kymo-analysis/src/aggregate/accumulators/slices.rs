@@ -42,7 +42,9 @@ impl Slices {
     /// The sample covariance over the n slices: (Σab − Σa·Σb/n) / (n − 1).
     fn covariance(self, other: Self) -> f64 {
         let pairs = self.0.into_iter().zip(other.0);
-        let products: f64 = pairs.map(|(own, theirs)| f64::from(own) * f64::from(theirs)).sum();
+        let products: f64 = pairs
+            .map(|(own, theirs)| f64::from(own) * f64::from(theirs))
+            .sum();
         (products - self.total() * other.total() / SLICES as f64) / (SLICES - 1) as f64
     }
 
@@ -81,7 +83,10 @@ impl Slicer<'_> {
         if self.samples >> self.width_bits == FINE_SLICES as u64 {
             self.join_neighbours();
         }
-        let counts = self.counts.entry(function).or_insert_with(|| Box::new([0; FINE_SLICES]));
+        let counts = self
+            .counts
+            .entry(function)
+            .or_insert_with(|| Box::new([0; FINE_SLICES]));
         let count = &mut counts[(self.samples >> self.width_bits) as usize];
         *count = count.saturating_add(1);
         self.samples += 1;
@@ -121,7 +126,12 @@ impl<'a> Accumulator<'a> for Slicer<'a> {
     type Output = SlicesByFunction;
 
     fn new(run: &'a Run) -> Self {
-        Self { stacks: &run.stacks, samples: 0, width_bits: 0, counts: FxHashMap::default() }
+        Self {
+            stacks: &run.stacks,
+            samples: 0,
+            width_bits: 0,
+            counts: FxHashMap::default(),
+        }
     }
 
     fn sample(&mut self, sample: &Sample, _: WaitSite) {

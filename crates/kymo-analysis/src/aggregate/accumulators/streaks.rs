@@ -22,7 +22,10 @@ struct Streak {
 
 impl Streak {
     fn add_to(self, lengths: &mut StreaksByFunction) {
-        lengths.entry(self.function).or_default().add(self.samples as f64);
+        lengths
+            .entry(self.function)
+            .or_default()
+            .add(self.samples as f64);
     }
 }
 
@@ -38,7 +41,11 @@ impl<'a> Accumulator<'a> for StreakCounter<'a> {
     type Output = StreaksByFunction;
 
     fn new(run: &'a Run) -> Self {
-        Self { stacks: &run.stacks, current: vec![None; run.threads.len()], lengths: StreaksByFunction::default() }
+        Self {
+            stacks: &run.stacks,
+            current: vec![None; run.threads.len()],
+            lengths: StreaksByFunction::default(),
+        }
     }
 
     fn sample(&mut self, sample: &Sample, _: WaitSite) {
@@ -46,7 +53,10 @@ impl<'a> Accumulator<'a> for StreakCounter<'a> {
         match &mut self.current[sample.thread.index()] {
             Some(streak) if streak.function == function => streak.samples += 1,
             current => {
-                if let Some(ended) = current.replace(Streak { function, samples: 1 }) {
+                if let Some(ended) = current.replace(Streak {
+                    function,
+                    samples: 1,
+                }) {
                     ended.add_to(&mut self.lengths);
                 }
             }

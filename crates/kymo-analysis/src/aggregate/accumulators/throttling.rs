@@ -98,19 +98,34 @@ impl<'a> Accumulator<'a> for ThrottleWatcher<'a> {
     type Output = ThrottlingByDevice;
 
     fn new(run: &'a Run) -> Self {
-        Self { run, devices: BTreeMap::new() }
+        Self {
+            run,
+            devices: BTreeMap::new(),
+        }
     }
 
     fn reading(&mut self, reading: &Reading) {
-        let Owner::Device(device) = reading.owner else { return };
+        let Owner::Device(device) = reading.owner else {
+            return;
+        };
         let state = self.devices.entry(device).or_default();
-        state.pass(self.run.seen_between(None, state.time, reading.time).as_f64());
+        state.pass(
+            self.run
+                .seen_between(None, state.time, reading.time)
+                .as_f64(),
+        );
         state.time = reading.time;
-        state.set(&self.run.counters[reading.counter.index()].name, reading.value);
+        state.set(
+            &self.run.counters[reading.counter.index()].name,
+            reading.value,
+        );
     }
 
     fn finish(self) -> ThrottlingByDevice {
-        self.devices.into_iter().map(|(device, state)| (device, state.sums)).collect()
+        self.devices
+            .into_iter()
+            .map(|(device, state)| (device, state.sums))
+            .collect()
     }
 
     /// Two recorders that watched one GPU saw the same throttling, so theirs is not added up.

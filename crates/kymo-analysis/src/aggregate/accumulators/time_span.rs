@@ -38,7 +38,12 @@ impl Accumulator<'_> for TimeSpan {
     type Output = Self;
 
     fn new(_: &Run) -> Self {
-        Self { read_from: Nanos::ZERO, read_to: Nanos::MAX, first_event: Nanos::MAX, last_event: Nanos::ZERO }
+        Self {
+            read_from: Nanos::ZERO,
+            read_to: Nanos::MAX,
+            first_event: Nanos::MAX,
+            last_event: Nanos::ZERO,
+        }
     }
 
     fn sample(&mut self, sample: &Sample, _: WaitSite) {

@@ -75,11 +75,25 @@ impl Interval {
 
     fn translated(self, ids: &IdMap) -> Self {
         match self {
-            Self::Wait(wait) => Self::Wait(Wait { start: ids.time(wait.start), end: ids.time(wait.end), thread: ids.thread(wait.thread), ..wait }),
-            Self::Work(StreamWork { start, end, stream, launcher }) => Self::Work(StreamWork {
+            Self::Wait(wait) => Self::Wait(Wait {
+                start: ids.time(wait.start),
+                end: ids.time(wait.end),
+                thread: ids.thread(wait.thread),
+                ..wait
+            }),
+            Self::Work(StreamWork {
+                start,
+                end,
+                stream,
+                launcher,
+            }) => Self::Work(StreamWork {
                 start: ids.time(start),
                 end: ids.time(end),
-                stream: GpuStreamId { process: ids.process(stream.process), device: ids.device(stream.device), ..stream },
+                stream: GpuStreamId {
+                    process: ids.process(stream.process),
+                    device: ids.device(stream.device),
+                    ..stream
+                },
                 launcher: launcher.map(|thread| ids.thread(thread)),
             }),
         }
@@ -99,7 +113,11 @@ pub struct LongestIntervals {
 
 impl LongestIntervals {
     fn new(kept: usize) -> Self {
-        Self { all: Vec::new(), kept, threshold: Nanos::ZERO }
+        Self {
+            all: Vec::new(),
+            kept,
+            threshold: Nanos::ZERO,
+        }
     }
 
     fn add(&mut self, interval: Interval) {
@@ -109,7 +127,9 @@ impl LongestIntervals {
         self.all.push(interval);
         if self.all.len() > 2 * self.kept {
             let longest_first = |interval: &Interval| Reverse(interval.duration());
-            let (_, first_dropped, _) = self.all.select_nth_unstable_by_key(self.kept, longest_first);
+            let (_, first_dropped, _) = self
+                .all
+                .select_nth_unstable_by_key(self.kept, longest_first);
             self.threshold = first_dropped.duration();
             self.all.truncate(self.kept);
         }
@@ -118,8 +138,16 @@ impl LongestIntervals {
 
 /// How many intervals `run` may keep: the share of its job's that its own ranks have.
 fn quota(run: &Run) -> usize {
-    let own_ranks = run.processes.iter().filter(|process| process.rank.is_some()).count();
-    let job_size = run.processes.iter().filter_map(|process| process.ranks).max();
+    let own_ranks = run
+        .processes
+        .iter()
+        .filter(|process| process.rank.is_some())
+        .count();
+    let job_size = run
+        .processes
+        .iter()
+        .filter_map(|process| process.ranks)
+        .max();
     let job_size = job_size.unwrap_or(1).max(1) as usize;
     (KEPT_BY_JOB * own_ranks.max(1) / job_size).clamp(MIN_KEPT, KEPT_BY_JOB)
 }
@@ -137,13 +165,23 @@ pub struct IntervalCollector<'a> {
 impl IntervalCollector<'_> {
     /// Adds a call as a wait, if it is long and its name says that it waits.
     fn add_call(&mut self, call: &EndedRegion, sender: Option<u32>) {
-        if call.is_long() && let Some(class) = self.classes.get(call.region.name) {
-            self.intervals.add(Interval::Wait(Wait { start: call.region.start, end: call.region.end, thread: call.thread, class, sender }));
+        if call.is_long()
+            && let Some(class) = self.classes.get(call.region.name)
+        {
+            self.intervals.add(Interval::Wait(Wait {
+                start: call.region.start,
+                end: call.region.end,
+                thread: call.thread,
+                class,
+                sender,
+            }));
         }
     }
 
     fn add_work(&mut self, work: StreamWork) {
-        if let Some(last) = self.growing.get_mut(&work.stream) && (last.start..last.end + QUEUE_DELAY).contains(&work.start) {
+        if let Some(last) = self.growing.get_mut(&work.stream)
+            && (last.start..last.end + QUEUE_DELAY).contains(&work.start)
+        {
             last.end = last.end.max(work.end);
         } else if let Some(ended) = self.growing.insert(work.stream, work) {
             self.intervals.add(Interval::Work(ended));
@@ -155,12 +193,23 @@ impl<'a> Accumulator<'a> for IntervalCollector<'a> {
     type Output = LongestIntervals;
 
     fn new(run: &'a Run) -> Self {
-        Self { classes: NameClasses::new(run), senders: vec![None; run.threads.len()], growing: FxHashMap::default(), intervals: LongestIntervals::new(quota(run)) }
+        Self {
+            classes: NameClasses::new(run),
+            senders: vec![None; run.threads.len()],
+            growing: FxHashMap::default(),
+            intervals: LongestIntervals::new(quota(run)),
+        }
     }
 
     fn span(&mut self, span: &Span, wait: WaitSite) {
         if span.state == State::Blocked {
-            self.intervals.add(Interval::Wait(Wait { start: span.start, end: span.end, thread: span.thread, class: wait.class.unwrap_or(WaitClass::Outside), sender: None }));
+            self.intervals.add(Interval::Wait(Wait {
+                start: span.start,
+                end: span.end,
+                thread: span.thread,
+                class: wait.class.unwrap_or(WaitClass::Outside),
+                sender: None,
+            }));
         }
     }
 
@@ -178,14 +227,25 @@ impl<'a> Accumulator<'a> for IntervalCollector<'a> {
     fn gpu(&mut self, gpu: &ProcessGpuEvent) {
         let event = gpu.event;
         if let Some((device, number)) = event.stream() {
-            self.add_work(StreamWork { start: event.start, end: event.end, stream: GpuStreamId { process: gpu.process, device, number }, launcher: event.origin.thread });
+            self.add_work(StreamWork {
+                start: event.start,
+                end: event.end,
+                stream: GpuStreamId {
+                    process: gpu.process,
+                    device,
+                    number,
+                },
+                launcher: event.origin.thread,
+            });
         } else if let Some(call) = gpu.as_region() {
             self.add_call(&call, None);
         }
     }
 
     fn finish(mut self) -> LongestIntervals {
-        self.intervals.all.extend(self.growing.into_values().map(Interval::Work));
+        self.intervals
+            .all
+            .extend(self.growing.into_values().map(Interval::Work));
         self.intervals
     }
 
@@ -203,12 +263,25 @@ mod tests {
     use super::*;
 
     fn work(start: u64, end: u64) -> StreamWork {
-        let stream = GpuStreamId { process: ProcessId(0), device: DeviceId(0), number: 7 };
-        StreamWork { start: Nanos(start), end: Nanos(end), stream, launcher: None }
+        let stream = GpuStreamId {
+            process: ProcessId(0),
+            device: DeviceId(0),
+            number: 7,
+        };
+        StreamWork {
+            start: Nanos(start),
+            end: Nanos(end),
+            stream,
+            launcher: None,
+        }
     }
 
     fn longest_first(intervals: &LongestIntervals) -> Vec<u64> {
-        let mut durations: Vec<_> = intervals.all.iter().map(|interval| interval.duration().0).collect();
+        let mut durations: Vec<_> = intervals
+            .all
+            .iter()
+            .map(|interval| interval.duration().0)
+            .collect();
         durations.sort_by_key(|duration| Reverse(*duration));
         durations
     }

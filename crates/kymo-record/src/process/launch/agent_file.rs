@@ -70,7 +70,10 @@ fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
     ));
     write_if_different(&path, AGENT)?;
     platform_links::link_native_names(&path)?;
-write_if_different(&platform_links::i386_path(&path), &platform_links::empty_i386_library())?;
+    write_if_different(
+        &platform_links::i386_path(&path),
+        &platform_links::empty_i386_library(),
+    )?;
     Ok(path)
 }
 

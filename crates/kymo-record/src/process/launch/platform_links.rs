@@ -11,8 +11,6 @@ use std::path::{Path, PathBuf};
 
 use kymo_abi::program_file::ANY_PLATFORM_SUFFIX;
 
-
-
 /// What glibc makes of the suffix on x86-64. musl leaves it as it is.
 const NATIVE_SUFFIXES: [&str; 4] = [".x86_64", ".haswell", ".xeon_phi", ANY_PLATFORM_SUFFIX];
 /// What glibc makes of the suffix in a 32-bit program, on a processor that can also run Kymo.
@@ -29,10 +27,13 @@ pub fn link_native_names(agent: &Path) -> io::Result<()> {
             _ => {}
         }
     }
-    Ok(()) }
+    Ok(())
+}
 
 /// Where the suffix leads in a 32-bit program.
-pub fn i386_path(agent: &Path) -> PathBuf { with_suffix(agent, I386_SUFFIX) }
+pub fn i386_path(agent: &Path) -> PathBuf {
+    with_suffix(agent, I386_SUFFIX)
+}
 
 /// The path `agent` with `suffix` appended to its name.
 pub fn with_suffix(agent: &Path, suffix: &str) -> PathBuf {

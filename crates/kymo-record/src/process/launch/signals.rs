@@ -84,7 +84,7 @@ impl Signals {
     }
 
     /// The descriptor that is readable when a signal has come.
-pub fn descriptor(&self) -> BorrowedFd<'_> {
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.queue.as_fd()
     }
 
@@ -119,7 +119,11 @@ pub fn descriptor(&self) -> BorrowedFd<'_> {
             }
             let is_for_program = (is_job_control(signal) || FORWARDED.contains(&signal))
                 && info.ssi_pid != self.witness.pid();
-            if is_for_program && self.held.iter().all(|held| held.signal != signal) { self.held.push(HeldSignal { signal, due: Instant::now() + GRACE });
+            if is_for_program && self.held.iter().all(|held| held.signal != signal) {
+                self.held.push(HeldSignal {
+                    signal,
+                    due: Instant::now() + GRACE,
+                });
             }
         }
     }
@@ -139,7 +143,8 @@ pub fn descriptor(&self) -> BorrowedFd<'_> {
     /// Sends `child`, which has not been reaped, the signals that it did not get by itself.
     pub fn forward(&mut self, child: u32) {
         self.collect();
-        for HeldSignal { signal, .. } in self.held.extract_if(.., |held| held.due <= Instant::now()) {
+        for HeldSignal { signal, .. } in self.held.extract_if(.., |held| held.due <= Instant::now())
+        {
             let went_to_group = self.witness.saw(signal);
             // SAFETY: these take only numbers, and an unreaped child keeps its pid.
             unsafe {
@@ -162,5 +167,3 @@ impl Drop for Signals {
         allow_interrupts();
     }
 }
-
-

@@ -1,6 +1,7 @@
 //! Starts the profiled program, with the environment variables that make it load the *agent*, which is
 //! Kymo's library for profiled processes.
 
+use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
@@ -8,7 +9,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::env;
 
 use kymo_abi::config::{AgentConfig, RECORDER_VARIABLE};
 use kymo_abi::handshake::{ASAN_OPTION, INJECTION_VARIABLES};
@@ -46,14 +46,21 @@ pub struct Started {
 /// Lets the recorder open as many files as it may. It holds some for each live process, CPU and binary.
 pub fn raise_file_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
 }
 
 /// A gap for each variable by which a runtime will load another tool in place of the agent.
 pub fn other_tools() -> Vec<Gap> {
     let mut gaps = Vec::new();
     for name in INJECTION_VARIABLES.into_iter().chain([OLD_KOKKOS_VARIABLE]) {
-        if env::var_os(name).is_some_and(|value| !value.to_string_lossy().contains("libkymo-agent")) {
+        if env::var_os(name).is_some_and(|value| !value.to_string_lossy().contains("libkymo-agent"))
+        {
             let lost = match name.split('_').next() {
                 Some("CUDA") => "CUDA's work is",
                 Some("NVTX") => "NVTX's ranges are",
@@ -67,7 +74,11 @@ pub fn other_tools() -> Vec<Gap> {
 }
 
 /// Starts the program as a child of this process.
-pub fn spawn(program: &OsStr, arguments: &[OsString], settings: &AgentSettings) -> Result<Started, Error> {
+pub fn spawn(
+    program: &OsStr,
+    arguments: &[OsString],
+    settings: &AgentSettings,
+) -> Result<Started, Error> {
     let mut command = Command::new(program);
     command.args(arguments);
     match ProgramFile::of(&head_of_executable(locate(program.as_ref()))) {
@@ -79,7 +90,9 @@ pub fn spawn(program: &OsStr, arguments: &[OsString], settings: &AgentSettings) 
     // SAFETY: `restore` makes only system calls, which are safe between `fork` and `exec`.
     unsafe { command.pre_exec(inherited::restore) };
     let ticks = kymo_abi::ticks();
-    let child = command.spawn().map_err(|cause| cannot_run(program, cause))?;
+    let child = command
+        .spawn()
+        .map_err(|cause| cannot_run(program, cause))?;
     Ok(Started { child, ticks })
 }
 
@@ -104,8 +117,15 @@ fn set_variables(command: &mut Command, settings: &AgentSettings, suffix: &str) 
     // Kokkos refuses to start if its two variables differ, so a tool in either one keeps both.
     let is_set = |name| env::var_os(name).is_some();
     let has_kokkos_tool = is_set(KOKKOS_VARIABLE) || is_set(OLD_KOKKOS_VARIABLE);
-    for name in INJECTION_VARIABLES.into_iter().chain(settings.old_kokkos.then_some(OLD_KOKKOS_VARIABLE)) {
-        let is_taken = if name.starts_with("KOKKOS") { has_kokkos_tool } else { is_set(name) };
+    for name in INJECTION_VARIABLES
+        .into_iter()
+        .chain(settings.old_kokkos.then_some(OLD_KOKKOS_VARIABLE))
+    {
+        let is_taken = if name.starts_with("KOKKOS") {
+            has_kokkos_tool
+        } else {
+            is_set(name)
+        };
         if !is_taken {
             command.env(name, settings.agent);
         }
@@ -118,7 +138,8 @@ fn head_of_executable(mut path: PathBuf) -> Vec<u8> {
         let mut head = Vec::new();
         // Opening a named pipe would block.
         if path.is_file() {
-            let _ = File::open(&path).and_then(|file| file.take(HEAD_BYTES as u64).read_to_end(&mut head));
+            let _ = File::open(&path)
+                .and_then(|file| file.take(HEAD_BYTES as u64).read_to_end(&mut head));
         }
         match ProgramFile::of(&head) {
             ProgramFile::Script(interpreter) => path = OsStr::from_bytes(interpreter).into(),

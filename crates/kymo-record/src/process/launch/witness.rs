@@ -43,7 +43,7 @@ impl Witness {
     }
 
     /// The child's system id.
-pub fn pid(&self) -> u32 {
+    pub fn pid(&self) -> u32 {
         self.pid as u32
     }
 
@@ -97,7 +97,9 @@ fn answer(mut socket: UnixStream, recorder: libc::pid_t) -> ! {
         // `pkill kymo` must not reach it, or that signal would pass for the group's.
         libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr());
         inherited::retitle(b"signal-witness");
-        for stream in (0..3).filter(|stream| *stream != socket.as_raw_fd()) { libc::close(stream); }
+        for stream in (0..3).filter(|stream| *stream != socket.as_raw_fd()) {
+            libc::close(stream);
+        }
         let mut asked = [0];
         while socket.read_exact(&mut asked).is_ok() {
             if asked == [WATCH] {

@@ -66,12 +66,16 @@ impl Account {
 
     /// Whether it is time for the next check.
     pub fn is_due(&self, now: u64) -> bool {
-        self.last_check.is_none_or(|last| now >= last.time + CHECK_PERIOD_NS)
+        self.last_check
+            .is_none_or(|last| now >= last.time + CHECK_PERIOD_NS)
     }
 
     /// Settles the calls since the last check, given the CPU time of the whole process.
     pub fn check(&mut self, now: u64, cpu_time: u64, prices: Prices) -> Option<Overspending> {
-        let last = self.last_check.replace(Check { time: now, cpu_time })?;
+        let last = self.last_check.replace(Check {
+            time: now,
+            cpu_time,
+        })?;
         let wall_ns = (now - last.time) as f64;
         let cpu_ns = cpu_time.saturating_sub(last.cpu_time).max(1) as f64;
         let mut recent_calls = Vec::from_iter(self.calls_by_name.drain());
@@ -94,7 +98,10 @@ impl Account {
         let own_share = (1.0 - share).max(MIN_OWN_SHARE);
         let affordable_calls = all_calls * prices.allowance * own_share / share;
         recent_calls.sort_unstable_by_key(|(name, calls)| (Reverse(*calls), *name));
-        Some(Overspending { surplus_calls: (all_calls - affordable_calls) as u64, recent_calls })
+        Some(Overspending {
+            surplus_calls: (all_calls - affordable_calls) as u64,
+            recent_calls,
+        })
     }
 }
 
@@ -104,11 +111,21 @@ mod tests {
 
     use super::*;
 
-    const PRICES: Prices = Prices { allowance: 0.02, call_ns: 100.0 };
+    const PRICES: Prices = Prices {
+        allowance: 0.02,
+        call_ns: 100.0,
+    };
     const STEP_NS: u64 = 100_000_000;
 
     fn calls(name: u32, count: usize) -> Vec<Lap> {
-        vec![Lap { name: NameId(name), duration: Nanos(50), is_call: true }; count]
+        vec![
+            Lap {
+                name: NameId(name),
+                duration: Nanos(50),
+                is_call: true
+            };
+            count
+        ]
     }
 
     fn opened_account() -> Account {
@@ -122,7 +139,11 @@ mod tests {
         let mut account = opened_account();
         for step in 1..100 {
             account.charge(0, &calls(1, 19_000));
-            assert!(account.check(step * STEP_NS, step * STEP_NS, PRICES).is_none());
+            assert!(
+                account
+                    .check(step * STEP_NS, step * STEP_NS, PRICES)
+                    .is_none()
+            );
         }
     }
 
@@ -134,7 +155,10 @@ mod tests {
         let overspending = account.check(STEP_NS, STEP_NS, PRICES).unwrap();
         // The program's own work took 50 ms. 2% of that pays for 10,000 calls.
         assert_eq!(overspending.surplus_calls, 490_000);
-        assert_eq!(overspending.recent_calls, [(NameId(2), 400_000), (NameId(1), 100_000)]);
+        assert_eq!(
+            overspending.recent_calls,
+            [(NameId(2), 400_000), (NameId(1), 100_000)]
+        );
     }
 
     #[test]
@@ -147,8 +171,16 @@ mod tests {
     #[test]
     fn only_a_second_of_allowance_is_saved_up() {
         let mut account = opened_account();
-        assert!(account.check(1000 * STEP_NS, 1000 * STEP_NS, PRICES).is_none());
+        assert!(
+            account
+                .check(1000 * STEP_NS, 1000 * STEP_NS, PRICES)
+                .is_none()
+        );
         account.charge(0, &calls(1, 300_000));
-        assert!(account.check(1001 * STEP_NS, 1001 * STEP_NS, PRICES).is_some());
+        assert!(
+            account
+                .check(1001 * STEP_NS, 1001 * STEP_NS, PRICES)
+                .is_some()
+        );
     }
 }

@@ -40,14 +40,25 @@ pub struct Budget {
 impl Budget {
     /// A budget under which all of Kymo may take this `share` of a program's time.
     pub fn new(share: f64, options: &Options) -> Self {
-        let frequency = options.trigger.as_ref().and_then(|trigger| trigger.frequency());
+        let frequency = options
+            .trigger
+            .as_ref()
+            .and_then(|trigger| trigger.frequency());
         let sampling_share = frequency.unwrap_or(0) as f64 * SAMPLE_NS / 1e9;
         let allowance = (share * (1.0 - RESERVE) - sampling_share).max(share * MIN_TRACING_SHARE);
-        let mut call_ns = if options.region_metrics.is_empty() { plain_call_ns() } else { MEASURED_CALL_NS };
+        let mut call_ns = if options.region_metrics.is_empty() {
+            plain_call_ns()
+        } else {
+            MEASURED_CALL_NS
+        };
         if options.python.is_some() {
             call_ns += PYTHON_HOOK_NS;
         }
-        Self { prices: Prices { allowance, call_ns }, accounts: FxHashMap::default(), durations: Durations::default() }
+        Self {
+            prices: Prices { allowance, call_ns },
+            accounts: FxHashMap::default(),
+            durations: Durations::default(),
+        }
     }
 
     /// Charges a program for the calls that have ended in one of its threads' ring buffers.
@@ -64,13 +75,23 @@ impl Budget {
     }
 
     /// Retires functions for each program that has overspent. Fails if no function can be unpatched.
-    pub fn keep(&mut self, now: u64, functions: &mut FunctionSource, python: &mut PythonSource, processes: &mut Processes, part: &mut PartWriter) -> Result<(), Gap> {
+    pub fn keep(
+        &mut self,
+        now: u64,
+        functions: &mut FunctionSource,
+        python: &mut PythonSource,
+        processes: &mut Processes,
+        part: &mut PartWriter,
+    ) -> Result<(), Gap> {
         for (pid, overspending) in self.check_accounts(now, processes) {
             if functions.names.has_any()
                 && !functions.names.has_retired()
                 && let Err(error) = ptrace::can_stop(pid)
             {
-                let text = format!("--budget is not kept, as no function can be unpatched: {}", ptrace::explain(&error));
+                let text = format!(
+                    "--budget is not kept, as no function can be unpatched: {}",
+                    ptrace::explain(&error)
+                );
                 return Err(Gap::new("budget_not_kept", text));
             }
             // Calls that are still running count too, or a function that has not returned would seem short.
@@ -79,9 +100,17 @@ impl Budget {
                 durations.add(lap);
             }
             let retired = retire(overspending, &durations, functions, python, part);
-            tracing::debug!(pid, retired = retired.len(), "a process has overspent its budget");
+            tracing::debug!(
+                pid,
+                retired = retired.len(),
+                "a process has overspent its budget"
+            );
             for &name in &retired {
-                part.unpatched(Unpatched { name, time: Nanos(now), mean_ns: Nanos(durations.mean_ns(name)) });
+                part.unpatched(Unpatched {
+                    name,
+                    time: Nanos(now),
+                    mean_ns: Nanos(durations.mean_ns(name)),
+                });
             }
             for image in processes.images_mut() {
                 image.give_up(&retired, now);
@@ -98,7 +127,10 @@ impl Budget {
             let Some(image) = &process.image else {
                 continue;
             };
-            let (pid, account) = (process.record.pid, self.accounts.entry(image.id()).or_default());
+            let (pid, account) = (
+                process.record.pid,
+                self.accounts.entry(image.id()).or_default(),
+            );
             if account.is_due(now)
                 && let Some(cpu_time) = clock::cpu_time(pid)
                 && let Some(overspending) = account.check(now, cpu_time, self.prices)
@@ -111,7 +143,13 @@ impl Budget {
 }
 
 /// Gives up short functions, the most called first, until the surplus of calls is gone. Returns their names.
-fn retire(overspending: Overspending, durations: &Durations, functions: &mut FunctionSource, python: &mut PythonSource, part: &mut PartWriter) -> Vec<NameId> {
+fn retire(
+    overspending: Overspending,
+    durations: &Durations,
+    functions: &mut FunctionSource,
+    python: &mut PythonSource,
+    part: &mut PartWriter,
+) -> Vec<NameId> {
     let mut surplus = overspending.surplus_calls;
     let mut retired = Vec::new();
     for (name, calls) in overspending.recent_calls {
@@ -152,7 +190,9 @@ impl Durations {
     }
 
     fn mean_ns(&self, name: NameId) -> u64 {
-        self.0.get(name.index()).map_or(0, |totals| totals.total_ns.div_ceil(totals.calls.max(1)))
+        self.0
+            .get(name.index())
+            .map_or(0, |totals| totals.total_ns.div_ceil(totals.calls.max(1)))
     }
 }
 

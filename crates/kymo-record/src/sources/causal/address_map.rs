@@ -16,7 +16,14 @@ use kymo_symbols::{CodeFile, SourceFrame, SourceIndex};
 use rustc_hash::FxHashMap;
 
 /// Code that is inlined from these folders counts for its caller, unless the scope names sources.
-const SYSTEM_SOURCES: [&str; 6] = ["/usr/include/", "/usr/lib/", "/include/c++/", "/rustc/", "/rustlib/", "/.cargo/registry/"];
+const SYSTEM_SOURCES: [&str; 6] = [
+    "/usr/include/",
+    "/usr/lib/",
+    "/include/c++/",
+    "/rustc/",
+    "/rustlib/",
+    "/.cargo/registry/",
+];
 
 /// Of the frames at an address, which come innermost first, chooses the one that the address counts for.
 fn choose_frame(scope: &Scope, frames: Vec<SourceFrame>) -> Option<SourceFrame> {
@@ -95,7 +102,10 @@ pub struct AddressMap {
 impl AddressMap {
     /// A map that knows no code yet.
     pub fn new(scope: Scope) -> Self {
-        Self { scope, ..Self::default() }
+        Self {
+            scope,
+            ..Self::default()
+        }
     }
 
     /// The id of the candidate with this name.
@@ -121,7 +131,12 @@ impl AddressMap {
 
     /// The candidate at an address of a process. There is none outside the scope.
     pub fn candidate_at(&mut self, pid: u32, address: u64) -> Option<u32> {
-        let known = self.mappings.get(&pid).into_iter().flatten().find(|mapping| mapping.addresses.contains(&address));
+        let known = self
+            .mappings
+            .get(&pid)
+            .into_iter()
+            .flatten()
+            .find(|mapping| mapping.addresses.contains(&address));
         let LoadedBinary { index, bias } = match known {
             Some(mapping) => mapping.binary?,
             None => self.add_mapping(pid, address)?,
@@ -138,13 +153,22 @@ impl AddressMap {
         let maps = proc::maps(pid);
         let mapped = proc::mappings(&maps).find(|mapped| mapped.addresses.contains(&address))?;
         let binary = self.load_if_in_scope(pid, &mapped, address);
-        self.mappings.entry(pid).or_default().push(Mapping { addresses: mapped.addresses, binary });
+        self.mappings.entry(pid).or_default().push(Mapping {
+            addresses: mapped.addresses,
+            binary,
+        });
         self.version += 1;
         binary
     }
 
-    fn load_if_in_scope(&mut self, pid: u32, mapped: &proc::Mapped, address: u64) -> Option<LoadedBinary> {
-        let is_executable = std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == mapped.path);
+    fn load_if_in_scope(
+        &mut self,
+        pid: u32,
+        mapped: &proc::Mapped,
+        address: u64,
+    ) -> Option<LoadedBinary> {
+        let is_executable =
+            std::fs::read_link(format!("/proc/{pid}/exe")).is_ok_and(|path| path == mapped.path);
         let (filter, path) = (&self.scope.binaries, mapped.path.to_string_lossy());
         // Libraries are in the scope only if the user names some.
         let may_be_in_scope = is_executable || !filter.scope.is_empty();
@@ -154,7 +178,10 @@ impl AddressMap {
         let index = self.open(pid, mapped)?;
         let file_offset = mapped.offset + (address - mapped.addresses.start);
         let own_address = self.binaries[index].code.address_of(file_offset)?;
-        Some(LoadedBinary { index, bias: address.wrapping_sub(own_address) })
+        Some(LoadedBinary {
+            index,
+            bias: address.wrapping_sub(own_address),
+        })
     }
 
     /// The index of a mapped binary, whose debug information is read if it is new.
@@ -167,7 +194,11 @@ impl AddressMap {
             let mut source = unsafe { SourceIndex::open(code.clone()) };
             source.load_dwarf();
             self.by_file.insert(identity, self.binaries.len());
-            self.binaries.push(Binary { code, source, pieces: BTreeMap::new() });
+            self.binaries.push(Binary {
+                code,
+                source,
+                pieces: BTreeMap::new(),
+            });
         }
         self.by_file.get(&identity).copied()
     }
@@ -175,21 +206,35 @@ impl AddressMap {
     /// Cuts the function around `address` into pieces, one for each row of its table of lines.
     fn add_function(&mut self, binary: usize, address: u64) {
         let Binary { code, source, .. } = &mut self.binaries[binary];
-        let function = code.look_up(address).map_or(address..address + 1, |(addresses, _)| addresses);
-        let mut edges = Vec::from_iter(source.row_starts(function.clone()).filter(|start| function.contains(start)));
+        let function = code
+            .look_up(address)
+            .map_or(address..address + 1, |(addresses, _)| addresses);
+        let mut edges = Vec::from_iter(
+            source
+                .row_starts(function.clone())
+                .filter(|start| function.contains(start)),
+        );
         edges.extend([function.start, function.end]);
         edges.sort_unstable();
         edges.dedup();
         for &[start, end] in edges.array_windows() {
             let frames = self.binaries[binary].source.frames(start);
             self.has_met_line |= frames.iter().any(|frame| frame.line > 0);
-            let candidate = choose_frame(&self.scope, frames).map(|frame| self.candidate_for(frame, start));
-            self.binaries[binary].pieces.insert(start, Piece { end, candidate });
+            let candidate =
+                choose_frame(&self.scope, frames).map(|frame| self.candidate_for(frame, start));
+            self.binaries[binary]
+                .pieces
+                .insert(start, Piece { end, candidate });
             if let Some(candidate) = candidate {
                 let code = &mut self.code[candidate as usize];
                 match code.last_mut() {
-                    Some(last) if last.binary == binary && last.addresses.end == start => last.addresses.end = end,
-                    _ => code.push(CandidateCode { binary, addresses: start..end }),
+                    Some(last) if last.binary == binary && last.addresses.end == start => {
+                        last.addresses.end = end
+                    }
+                    _ => code.push(CandidateCode {
+                        binary,
+                        addresses: start..end,
+                    }),
                 }
             }
         }
@@ -198,7 +243,13 @@ impl AddressMap {
 
     /// The id of the candidate that `frame` stands for, which is added if it is new.
     fn candidate_for(&mut self, frame: SourceFrame, address: u64) -> u32 {
-        let candidate = Candidate { function: frame.function, file: frame.file.unwrap_or_default(), line: frame.line, is_line: self.scope.by_line, address };
+        let candidate = Candidate {
+            function: frame.function,
+            file: frame.file.unwrap_or_default(),
+            line: frame.line,
+            is_line: self.scope.by_line,
+            address,
+        };
         *self.by_name.entry(candidate.name()).or_insert_with(|| {
             self.candidates.push(candidate);
             self.code.push(Vec::new());
@@ -210,9 +261,17 @@ impl AddressMap {
     pub fn ranges(&self, candidate: u32) -> Vec<CodeRange> {
         let mut all = Vec::new();
         for (&pid, mappings) in &self.mappings {
-            for LoadedBinary { index, bias } in mappings.iter().filter_map(|mapping| mapping.binary) {
-                for code in self.code[candidate as usize].iter().filter(|code| code.binary == index) {
-                    all.push(CodeRange { pid, start: code.addresses.start.wrapping_add(bias), end: code.addresses.end.wrapping_add(bias) });
+            for LoadedBinary { index, bias } in mappings.iter().filter_map(|mapping| mapping.binary)
+            {
+                for code in self.code[candidate as usize]
+                    .iter()
+                    .filter(|code| code.binary == index)
+                {
+                    all.push(CodeRange {
+                        pid,
+                        start: code.addresses.start.wrapping_add(bias),
+                        end: code.addresses.end.wrapping_add(bias),
+                    });
                 }
             }
         }

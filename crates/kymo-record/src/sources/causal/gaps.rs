@@ -33,7 +33,9 @@ pub fn of_run(facts: &RunFacts) -> Vec<Gap> {
         ));
     }
     if facts.has_lost_points {
-        let text = format!("Progress points after the first {MAX_POINTS} are not counted. Use fewer names");
+        let text = format!(
+            "Progress points after the first {MAX_POINTS} are not counted. Use fewer names"
+        );
         gaps.push(Gap::new("too_many_progress_points", text));
     }
     gaps.extend(of_scope(facts));
@@ -96,7 +98,10 @@ pub fn of_notice(notice: CausalNotice, number: u64) -> Gap {
 
 /// The gap for a panic of the thread that runs the experiments.
 pub fn runner_failed() -> Gap {
-    Gap::new("experiments_failed", "The experiments ended early, by a fault in Kymo. Please report this")
+    Gap::new(
+        "experiments_failed",
+        "The experiments ended early, by a fault in Kymo. Please report this",
+    )
 }
 
 #[cfg(test)]
@@ -104,11 +109,20 @@ mod tests {
     use super::*;
 
     fn codes(facts: RunFacts) -> Vec<String> {
-        of_run(&facts).into_iter().map(|gap| gap.code.into()).collect()
+        of_run(&facts)
+            .into_iter()
+            .map(|gap| gap.code.into())
+            .collect()
     }
 
     fn sound_run() -> RunFacts {
-        RunFacts { has_progress: true, samples: 1000, samples_in_scope: 900, experiments: 40, ..RunFacts::default() }
+        RunFacts {
+            has_progress: true,
+            samples: 1000,
+            samples_in_scope: 900,
+            experiments: 40,
+            ..RunFacts::default()
+        }
     }
 
     #[test]
@@ -118,14 +132,28 @@ mod tests {
 
     #[test]
     fn missing_lines_are_blamed_before_the_scope() {
-        let empty = RunFacts { samples_in_scope: 0, experiments: 0, ..sound_run() };
-        assert_eq!(codes(RunFacts { lacks_lines: true, ..empty }), ["no_lines_in_scope"]);
+        let empty = RunFacts {
+            samples_in_scope: 0,
+            experiments: 0,
+            ..sound_run()
+        };
+        assert_eq!(
+            codes(RunFacts {
+                lacks_lines: true,
+                ..empty
+            }),
+            ["no_lines_in_scope"]
+        );
         assert_eq!(codes(empty), ["empty_scope"]);
     }
 
     #[test]
     fn a_run_without_progress_is_not_also_called_too_short() {
-        let facts = RunFacts { has_progress: false, experiments: 0, ..sound_run() };
+        let facts = RunFacts {
+            has_progress: false,
+            experiments: 0,
+            ..sound_run()
+        };
         assert_eq!(codes(facts), ["no_progress_point"]);
     }
 }

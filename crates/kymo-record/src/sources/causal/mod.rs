@@ -64,10 +64,21 @@ impl CausalSource {
         let mut prepared = None;
         if let Some(settings) = options.experiments.clone() {
             let state = SharedFile::create("kymo-causal", size_of::<ExperimentState>())?;
-            state_in(&state).wants_timers.store(settings.wants_timers.into(), Relaxed);
-            prepared = Some(Prepared { settings, state, planner });
+            state_in(&state)
+                .wants_timers
+                .store(settings.wants_timers.into(), Relaxed);
+            prepared = Some(Prepared {
+                settings,
+                state,
+                planner,
+            });
         }
-        Ok(Self { prepared, running: None, queue: EventQueue::default(), fetched: Vec::new() })
+        Ok(Self {
+            prepared,
+            running: None,
+            queue: EventQueue::default(),
+            fetched: Vec::new(),
+        })
     }
 }
 
@@ -83,19 +94,39 @@ impl Source for CausalSource {
     }
 
     fn start(&mut self, start: &Start, recording: &mut Recording) {
-        let Some(Prepared { settings, state, planner }) = self.prepared.take() else {
+        let Some(Prepared {
+            settings,
+            state,
+            planner,
+        }) = self.prepared.take()
+        else {
             return;
         };
         let (end, ended) = mpsc::channel();
         let (start_time, queue) = (start.time, self.queue.clone());
-        let run = move || Runner::new(state_in(&state), settings, start_time, &planner, queue, ended).run();
+        let run = move || {
+            Runner::new(
+                state_in(&state),
+                settings,
+                start_time,
+                &planner,
+                queue,
+                ended,
+            )
+            .run()
+        };
         match thread::Builder::new().name("kymo-causal".into()).spawn(run) {
             Ok(thread) => self.running = Some(Running { end, thread }),
             Err(error) => recording.part.add_gap(thread_failed("Experiments", &error)),
         }
     }
 
-    fn message(&mut self, message: Message, _: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        _: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         if message.id != CausalNotice::ID {
             return Err(BadMessage::UnknownId);
         }
@@ -122,7 +153,10 @@ impl Source for CausalSource {
             return;
         };
         let _ = end.send(clock::now());
-        for gap in thread.join().unwrap_or_else(|_| vec![gaps::runner_failed()]) {
+        for gap in thread
+            .join()
+            .unwrap_or_else(|_| vec![gaps::runner_failed()])
+        {
             recording.part.add_gap(gap);
         }
     }

@@ -40,7 +40,10 @@ pub fn next_candidate(known: &CausalResults, running: Vec<Activity>) -> Option<S
         let mut width = 50.0 * cpus.min(1.0);
         let mut is_open = true;
         if let Some(ranking) = rankings.first()
-            && let Some(index) = ranking.curves.iter().position(|curve| curve.selection == name)
+            && let Some(index) = ranking
+                .curves
+                .iter()
+                .position(|curve| curve.selection == name)
         {
             if let Some(gain) = ranking.curves[index].gain() {
                 width = width.min(gain.high - gain.low);
@@ -51,7 +54,9 @@ pub fn next_candidate(known: &CausalResults, running: Vec<Activity>) -> Option<S
         let weight = if is_open { OPEN_RANK_FACTOR } else { 1.0 };
         width * weight / (1.0 + known.tries(name, 0) as f64).sqrt()
     };
-    let most_doubtful = worthwhile(running).into_iter().max_by(|a, b| doubt(a).total_cmp(&doubt(b)));
+    let most_doubtful = worthwhile(running)
+        .into_iter()
+        .max_by(|a, b| doubt(a).total_cmp(&doubt(b)));
     most_doubtful.map(|activity| activity.name)
 }
 
@@ -68,13 +73,21 @@ pub fn next_run(known: &CausalResults, speedups: &[u8]) -> Option<Choice> {
     if 3 * known.tries("", 0) <= known.experiments() {
         return None;
     }
-    let sampled = known.samples.iter().map(|(name, samples)| Activity { name: name.clone(), amount: *samples as f64 });
+    let sampled = known.samples.iter().map(|(name, samples)| Activity {
+        name: name.clone(),
+        amount: *samples as f64,
+    });
     let mut choices = Vec::new();
     for Activity { name, .. } in worthwhile(sampled.collect()) {
-        choices.extend(speedups.iter().map(|&speedup| Choice { candidate: name.clone(), speedup }));
+        choices.extend(speedups.iter().map(|&speedup| Choice {
+            candidate: name.clone(),
+            speedup,
+        }));
     }
     // A prediction needs two runs, so tries count in pairs. Among equals, the most active candidate wins.
-    choices.into_iter().min_by_key(|choice| known.tries(&choice.candidate, choice.speedup) / 2)
+    choices
+        .into_iter()
+        .min_by_key(|choice| known.tries(&choice.candidate, choice.speedup) / 2)
 }
 
 #[cfg(test)]
@@ -91,8 +104,15 @@ mod tests {
     #[test]
     fn candidates_that_hardly_run_are_not_tried() {
         let amounts = [("rare", 0.5), ("warm", 20.0), ("hot", 80.0), ("idle", 0.0)];
-        let all = amounts.map(|(name, amount)| Activity { name: name.into(), amount });
-        let names = Vec::from_iter(worthwhile(all.into()).into_iter().map(|activity| activity.name));
+        let all = amounts.map(|(name, amount)| Activity {
+            name: name.into(),
+            amount,
+        });
+        let names = Vec::from_iter(
+            worthwhile(all.into())
+                .into_iter()
+                .map(|activity| activity.name),
+        );
         assert_eq!(names, ["hot", "warm"]);
     }
 }

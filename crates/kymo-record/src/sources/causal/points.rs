@@ -49,7 +49,12 @@ impl Points {
                 continue;
             };
             let name = String::from_utf8_lossy(&Vec::from_iter(name)).into();
-            let counts = now.entry(PointKey { is_latency: kind != Visit::Throughput, name }).or_default();
+            let counts = now
+                .entry(PointKey {
+                    is_latency: kind != Visit::Throughput,
+                    name,
+                })
+                .or_default();
             if kind == Visit::Arrival {
                 counts.arrivals = point.visits.load(Relaxed);
             } else {
@@ -57,7 +62,12 @@ impl Points {
             }
         }
         for counted in planner.counted_calls() {
-            now.entry(PointKey { is_latency: false, name: counted.function }).or_default().visits += counted.calls;
+            now.entry(PointKey {
+                is_latency: false,
+                name: counted.function,
+            })
+            .or_default()
+            .visits += counted.calls;
         }
         for (key, counts) in &mut now {
             // The number under way is taken to have changed evenly between the two readings.
@@ -75,7 +85,9 @@ impl Points {
 
     /// The visits of all points together.
     pub fn visits(&self) -> u64 {
-        self.0.values().fold(0, |sum, counts| sum.wrapping_add(counts.visits))
+        self.0
+            .values()
+            .fold(0, |sum, counts| sum.wrapping_add(counts.visits))
     }
 
     /// What has happened at each point since the reading `earlier`.
@@ -87,7 +99,11 @@ impl Points {
                 arrivals: now.arrivals.saturating_sub(before.arrivals),
                 waiting_ns: Nanos(now.waiting_ns.saturating_sub(before.waiting_ns).max(0) as u64),
             };
-            all.push(Progress { name: key.name.clone(), visits: now.visits.saturating_sub(before.visits), latency: key.is_latency.then_some(latency) });
+            all.push(Progress {
+                name: key.name.clone(),
+                visits: now.visits.saturating_sub(before.visits),
+                latency: key.is_latency.then_some(latency),
+            });
         }
         all
     }

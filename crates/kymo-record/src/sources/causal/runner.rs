@@ -87,7 +87,14 @@ pub struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     /// A runner for the program that was started at `start`, and that shares `state`.
-    pub fn new(state: &'a ExperimentState, settings: Experiments, start: u64, planner: &'a Planner, results: EventQueue<TrialStep>, ended: Receiver<u64>) -> Self {
+    pub fn new(
+        state: &'a ExperimentState,
+        settings: Experiments,
+        start: u64,
+        planner: &'a Planner,
+        results: EventQueue<TrialStep>,
+        ended: Receiver<u64>,
+    ) -> Self {
         Self {
             state,
             map: AddressMap::new(settings.scope.clone()),
@@ -96,7 +103,10 @@ impl<'a> Runner<'a> {
             planner,
             results,
             ended,
-            now: Reading { time: start, ..Reading::default() },
+            now: Reading {
+                time: start,
+                ..Reading::default()
+            },
             selection: None,
             samples: Vec::new(),
             samples_since: start,
@@ -124,20 +134,39 @@ impl<'a> Runner<'a> {
 
     /// Makes the whole run one experiment.
     fn try_whole_run(&mut self) {
-        let baseline = || Choice { candidate: String::new(), speedup: 0 };
+        let baseline = || Choice {
+            candidate: String::new(),
+            speedup: 0,
+        };
         let began = self.now.clone();
-        let choice = planner::next_run(&self.settings.history, &self.settings.speedups).unwrap_or_else(baseline);
+        let choice = planner::next_run(&self.settings.history, &self.settings.speedups)
+            .unwrap_or_else(baseline);
         self.set_speed(Some(&choice));
         loop {
             // The code is sped up only once a sample has shown where it is loaded, so the start is watched closely.
             let is_starting = self.now.time < self.start + MIN_LENGTH;
-            if self.read_after(if is_starting { FAST_POLL } else { self.poll_period() }).is_err() {
+            if self
+                .read_after(if is_starting {
+                    FAST_POLL
+                } else {
+                    self.poll_period()
+                })
+                .is_err()
+            {
                 break;
             }
         }
         let has_run = self.map.find(&choice.candidate).is_some();
-        let whole = Progress { name: END_TO_END.into(), visits: 1, latency: None };
-        self.store_experiment(&began, &if has_run { choice } else { baseline() }, vec![whole]);
+        let whole = Progress {
+            name: END_TO_END.into(),
+            visits: 1,
+            latency: None,
+        };
+        self.store_experiment(
+            &began,
+            &if has_run { choice } else { baseline() },
+            vec![whole],
+        );
     }
 
     /// Tries one candidate after another, each with a round of speed-ups.
@@ -159,10 +188,16 @@ impl<'a> Runner<'a> {
                 continue;
             };
             round += 1;
-            let seed = self.settings.seed.map_or(self.now.time, |seed| fingerprint(&[seed, round]));
+            let seed = self
+                .settings
+                .seed
+                .map_or(self.now.time, |seed| fingerprint(&[seed, round]));
             for speedup in planner::round_of(&self.settings.speedups, seed) {
                 if self.now.time < self.last_time() {
-                    self.try_one(&Choice { candidate: candidate.clone(), speedup })?;
+                    self.try_one(&Choice {
+                        candidate: candidate.clone(),
+                        speedup,
+                    })?;
                 }
             }
             self.set_speed(None);
@@ -189,27 +224,42 @@ impl<'a> Runner<'a> {
 
     /// No experiment begins after this time.
     fn last_time(&self) -> u64 {
-        self.first_time().saturating_add(self.settings.duration.unwrap_or(u64::MAX))
+        self.first_time()
+            .saturating_add(self.settings.duration.unwrap_or(u64::MAX))
     }
 
     fn poll_period(&self) -> u64 {
-        if self.now.points.has_latency() { FAST_POLL } else { SLOW_POLL }
+        if self.now.points.has_latency() {
+            FAST_POLL
+        } else {
+            SLOW_POLL
+        }
     }
 
     /// Sleeps for `pause` or until the program ends, and then reads the counts and the samples.
     fn read_after(&mut self, pause: u64) -> Result<(), ProgramEnded> {
-        self.state.deadline.store(clock::now() + HEARTBEAT_TIMEOUT, Relaxed);
+        self.state
+            .deadline
+            .store(clock::now() + HEARTBEAT_TIMEOUT, Relaxed);
         let end = self.ended.recv_timeout(Duration::from_nanos(pause));
         let time = end.unwrap_or_else(|_| clock::now());
         let delay = self.state.delay.load(Relaxed);
-        let virtual_elapsed = time.wrapping_sub(self.now.time).wrapping_sub(delay.wrapping_sub(self.now.delay));
-        self.now.points.read(self.state, self.planner, virtual_elapsed as i64);
+        let virtual_elapsed = time
+            .wrapping_sub(self.now.time)
+            .wrapping_sub(delay.wrapping_sub(self.now.delay));
+        self.now
+            .points
+            .read(self.state, self.planner, virtual_elapsed as i64);
         self.now.time = time;
         self.now.delay = delay;
         self.now.paused = self.state.paused.load(Relaxed);
         self.now.selected = self.state.selected.load(Relaxed);
         self.take_samples();
-        if end == Err(RecvTimeoutError::Timeout) { Ok(()) } else { Err(ProgramEnded) }
+        if end == Err(RecvTimeoutError::Timeout) {
+            Ok(())
+        } else {
+            Err(ProgramEnded)
+        }
     }
 
     fn read_until(&mut self, time: u64) -> Result<(), ProgramEnded> {
@@ -236,7 +286,11 @@ impl<'a> Runner<'a> {
             // Being late by a fiftieth of the wait does no harm, and each reading disturbs the program.
             let close_poll = ((self.now.time - since) / 50).clamp(CLOSE_POLL, self.poll_period());
             let is_next_the_last = self.now.points.visits() + 1 == wanted;
-            self.read_after(if is_next_the_last { close_poll } else { FAST_POLL })?;
+            self.read_after(if is_next_the_last {
+                close_poll
+            } else {
+                FAST_POLL
+            })?;
         }
         Ok(())
     }
@@ -262,7 +316,10 @@ impl<'a> Runner<'a> {
         if let Some(selection) = &mut self.selection
             && selection.published_version.replace(self.map.version) != Some(self.map.version)
         {
-            let ranges = self.map.find(&selection.name).map(|candidate| self.map.ranges(candidate));
+            let ranges = self
+                .map
+                .find(&selection.name)
+                .map(|candidate| self.map.ranges(candidate));
             self.state.select(ranges.into_iter().flatten());
         }
     }
@@ -270,10 +327,17 @@ impl<'a> Runner<'a> {
     /// Begins to speed a candidate up, or ends that. Pauses that threads still owe are waived.
     fn set_speed(&mut self, choice: Option<&Choice>) {
         self.state.percent.store(0, Relaxed);
-        self.state.waived.store(self.state.delay.load(Relaxed), Relaxed);
-        self.selection = choice.map(|choice| Selection { name: choice.candidate.clone(), published_version: None });
+        self.state
+            .waived
+            .store(self.state.delay.load(Relaxed), Relaxed);
+        self.selection = choice.map(|choice| Selection {
+            name: choice.candidate.clone(),
+            published_version: None,
+        });
         self.publish_selection();
-        self.state.percent.store(choice.map_or(0, |choice| choice.speedup.into()), Relaxed);
+        self.state
+            .percent
+            .store(choice.map_or(0, |choice| choice.speedup.into()), Relaxed);
     }
 
     /// Queues a result for storing, after the new candidates that it may refer to.
@@ -293,7 +357,10 @@ impl<'a> Runner<'a> {
         for (id, count) in std::mem::take(&mut self.samples).into_iter().enumerate() {
             if count > 0 {
                 counts.push((id as u32, count));
-                running.push(Activity { name: self.map.candidates[id].name(), amount: (count * PERIOD_NS) as f64 / elapsed as f64 });
+                running.push(Activity {
+                    name: self.map.candidates[id].name(),
+                    amount: (count * PERIOD_NS) as f64 / elapsed as f64,
+                });
             }
         }
         if !counts.is_empty() {

@@ -13,12 +13,30 @@ use super::readings::{Baseline, ChangeFilter, CounterReading, Label, Subject};
 const FREQUENCY_PERIOD: Duration = Duration::from_secs(1);
 
 /// The files of an RDMA port that count its traffic, each with the counter's name.
-const RDMA_TRAFFIC: [(&str, &str); 2] = [("counters/port_rcv_data", "rx_bytes"), ("counters/port_xmit_data", "tx_bytes")];
+const RDMA_TRAFFIC: [(&str, &str); 2] = [
+    ("counters/port_rcv_data", "rx_bytes"),
+    ("counters/port_xmit_data", "tx_bytes"),
+];
 /// The unit in which those files count.
 const RDMA_WORD_BYTES: u64 = 4;
 /// The files that count errors, and then congestion. Which of them a port has depends on its driver.
 const RDMA_EVENTS: [&str; 16] = [
-    "counters/symbol_error", "counters/link_downed", "counters/link_error_recovery", "counters/port_rcv_errors", "counters/port_xmit_discards", "counters/local_link_integrity_errors", "counters/excessive_buffer_overrun_errors", "hw_counters/out_of_buffer", "hw_counters/out_of_sequence", "hw_counters/packet_seq_err", "hw_counters/local_ack_timeout_err", "hw_counters/rnr_nak_retry_err", "counters/port_xmit_wait", "hw_counters/np_cnp_sent", "hw_counters/rp_cnp_handled", "hw_counters/np_ecn_marked_roce_packets",
+    "counters/symbol_error",
+    "counters/link_downed",
+    "counters/link_error_recovery",
+    "counters/port_rcv_errors",
+    "counters/port_xmit_discards",
+    "counters/local_link_integrity_errors",
+    "counters/excessive_buffer_overrun_errors",
+    "hw_counters/out_of_buffer",
+    "hw_counters/out_of_sequence",
+    "hw_counters/packet_seq_err",
+    "hw_counters/local_ack_timeout_err",
+    "hw_counters/rnr_nak_retry_err",
+    "counters/port_xmit_wait",
+    "hw_counters/np_cnp_sent",
+    "hw_counters/rp_cnp_handled",
+    "hw_counters/np_ecn_marked_roce_packets",
 ];
 /// The columns of `/proc/net/dev` that count an interface's traffic, each with the counter's name.
 const NETWORK_COLUMNS: [(usize, &str); 2] = [(0, "rx_bytes"), (8, "tx_bytes")];
@@ -37,7 +55,10 @@ pub fn rdma_ports() -> Vec<RdmaPort> {
     for device in proc::names_in(&class) {
         let ports = class.join(&device).join("ports");
         for port in proc::names_in(&ports) {
-            all.push(RdmaPort { name: format!("{device}:{port}"), folder: ports.join(port) });
+            all.push(RdmaPort {
+                name: format!("{device}:{port}"),
+                folder: ports.join(port),
+            });
         }
     }
     all
@@ -54,8 +75,13 @@ fn frequencies(cpus: &[u32]) -> Vec<CpuFrequency> {
     let folder = host::sysfs().join("devices/system/cpu");
     let mut all = Vec::new();
     for &cpu in cpus {
-        if let Some(kilohertz) = proc::number::<f64>(folder.join(format!("cpu{cpu}/cpufreq/scaling_cur_freq"))) {
-            all.push(CpuFrequency { cpu, hertz: kilohertz * 1e3 });
+        if let Some(kilohertz) =
+            proc::number::<f64>(folder.join(format!("cpu{cpu}/cpufreq/scaling_cur_freq")))
+        {
+            all.push(CpuFrequency {
+                cpu,
+                hertz: kilohertz * 1e3,
+            });
         }
     }
     if all.is_empty() {
@@ -74,7 +100,10 @@ fn frequencies_in_cpuinfo(text: &str) -> Vec<CpuFrequency> {
             && let Some(cpu) = cpu
             && let Ok(megahertz) = value.trim().parse::<f64>()
         {
-            all.push(CpuFrequency { cpu, hertz: megahertz * 1e6 });
+            all.push(CpuFrequency {
+                cpu,
+                hertz: megahertz * 1e6,
+            });
         }
     }
     all
@@ -123,7 +152,11 @@ impl MachineCounters {
     pub fn read(&mut self, is_last: bool, readings: &mut Vec<CounterReading>) {
         self.read_network(readings);
         if let Some(throttled) = self.quota.as_ref().and_then(CpuQuota::throttled_ns) {
-            self.filter.total_if_used(Label::new(Counter::CPU_QUOTA_THROTTLED, "ns"), throttled, readings);
+            self.filter.total_if_used(
+                Label::new(Counter::CPU_QUOTA_THROTTLED, "ns"),
+                throttled,
+                readings,
+            );
         }
         self.read_rdma(readings);
         if !is_last && Instant::now() >= self.frequency_due {
@@ -138,7 +171,8 @@ impl MachineCounters {
             for (column, name) in NETWORK_COLUMNS {
                 if let Some(Ok(sum)) = columns.split_whitespace().nth(column).map(str::parse) {
                     let name = format!("network {} {name}", interface.trim());
-                    self.filter.total_if_used(Label::new(&name, "B"), sum, readings);
+                    self.filter
+                        .total_if_used(Label::new(&name, "B"), sum, readings);
                 }
             }
         }
@@ -149,7 +183,8 @@ impl MachineCounters {
             let mut read = |file: &str, name: &str, unit: &str, scale: u64| {
                 if let Some(sum) = proc::number::<u64>(port.folder.join(file)) {
                     let name = format!("rdma {} {name}", port.name);
-                    self.filter.total(Label::new(&name, unit), sum.saturating_mul(scale), readings);
+                    self.filter
+                        .total(Label::new(&name, unit), sum.saturating_mul(scale), readings);
                 }
             };
             for (file, name) in RDMA_TRAFFIC {
@@ -162,7 +197,13 @@ impl MachineCounters {
     }
 
     fn read_frequencies(&mut self, readings: &mut Vec<CounterReading>) {
-        let mut report = |name: &str, hertz| self.filter.level(Label::new(name, "Hz").in_category("cpu_frequency"), hertz, readings);
+        let mut report = |name: &str, hertz| {
+            self.filter.level(
+                Label::new(name, "Hz").in_category("cpu_frequency"),
+                hertz,
+                readings,
+            )
+        };
         if let Some(hertz) = cpu_frequency() {
             report("cpu_frequency", hertz);
         }
@@ -184,6 +225,12 @@ mod tests {
     #[test]
     fn a_cpu_without_a_frequency_does_not_get_the_next_ones() {
         let text = "processor\t: 0\nmodel\t: 85\n\nprocessor\t: 1\ncpu MHz\t\t: 2100.5\n";
-        assert_eq!(frequencies_in_cpuinfo(text), [CpuFrequency { cpu: 1, hertz: 2100.5e6 }]);
+        assert_eq!(
+            frequencies_in_cpuinfo(text),
+            [CpuFrequency {
+                cpu: 1,
+                hertz: 2100.5e6
+            }]
+        );
     }
 }

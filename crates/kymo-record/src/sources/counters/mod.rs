@@ -62,7 +62,11 @@ impl CounterSource {
 impl Source for CounterSource {
     fn start(&mut self, start: &Start, recording: &mut Recording) {
         (self.root_pid, self.is_attached) = (start.pid, start.is_attached);
-        let settings = PollerSettings { period: self.period, single_cpus: self.single_cpus.clone(), launch: self.launch };
+        let settings = PollerSettings {
+            period: self.period,
+            single_cpus: self.single_cpus.clone(),
+            launch: self.launch,
+        };
         match Poller::start(settings, self.queue.clone()) {
             Ok(poller) => self.poller = Some(poller),
             Err(error) => recording.part.add_gap(thread_failed("Counters", &error)),
@@ -76,9 +80,18 @@ impl Source for CounterSource {
         match *change {
             ProcessChange::Added { pid, is_root } => {
                 let has_unrecorded_past = is_root && self.is_attached;
-                poller.watch(pid, if has_unrecorded_past { Baseline::FirstReading } else { Baseline::Zero });
+                poller.watch(
+                    pid,
+                    if has_unrecorded_past {
+                        Baseline::FirstReading
+                    } else {
+                        Baseline::Zero
+                    },
+                );
             }
-            ProcessChange::ImageStarted(ref image) => poller.set_shared_bytes(image.pid, image.shared_bytes),
+            ProcessChange::ImageStarted(ref image) => {
+                poller.set_shared_bytes(image.pid, image.shared_bytes)
+            }
             ProcessChange::ProgramWithoutAgent { .. } => {}
         }
     }
@@ -99,10 +112,18 @@ impl Source for CounterSource {
             poller.finish();
             self.fetched.extend(self.queue.take_all());
         }
-        for CounterReading { counter, subject, time, value } in self.fetched.drain(..) {
+        for CounterReading {
+            counter,
+            subject,
+            time,
+            value,
+        } in self.fetched.drain(..)
+        {
             let owner = match subject {
                 Subject::Host => Some(Owner::Host(0)),
-                Subject::Process(pid) => processes.get(pid).map(|process| Owner::Process(process.id)),
+                Subject::Process(pid) => {
+                    processes.get(pid).map(|process| Owner::Process(process.id))
+                }
             };
             if let Some(owner) = owner {
                 recording.add_reading(&counter, owner, time, value);
@@ -113,7 +134,10 @@ impl Source for CounterSource {
     fn flush(&mut self, _: Flush, processes: &Processes, _: &mut Recording) {
         // The ring buffers grow as they are written.
         if let Some(poller) = &self.poller {
-            for process in processes.running().filter(|process| process.image.is_some()) {
+            for process in processes
+                .running()
+                .filter(|process| process.image.is_some())
+            {
                 poller.set_shared_bytes(process.record.pid, process.shared_bytes());
             }
         }

@@ -32,9 +32,18 @@ pub struct PollerSettings {
 
 /// Commands wait for the next reading. Waking the thread for each would slow a program that forks often.
 enum Command {
-    Watch { pid: u32, counters: Box<ProcessCounters> },
-    SharedBytes { pid: u32, bytes: u64 },
-    FinalUsage { pid: u32, usage: Box<libc::rusage> },
+    Watch {
+        pid: u32,
+        counters: Box<ProcessCounters>,
+    },
+    SharedBytes {
+        pid: u32,
+        bytes: u64,
+    },
+    FinalUsage {
+        pid: u32,
+        usage: Box<libc::rusage>,
+    },
 }
 
 /// The handle on the polling thread.
@@ -52,7 +61,11 @@ impl Poller {
         let (running, ending) = mpsc::channel();
         let builder = thread::Builder::new().name("kymo-counters".into());
         let thread = builder.spawn(move || poll(settings, &inbox, &ending, &queue))?;
-        Ok(Self { commands, running, thread })
+        Ok(Self {
+            commands,
+            running,
+            thread,
+        })
     }
 
     /// Has a process polled until it is gone.
@@ -68,7 +81,10 @@ impl Poller {
 
     /// Passes on the kernel's totals for a process that has ended.
     pub fn set_final_usage(&self, pid: u32, usage: libc::rusage) {
-        let _ = self.commands.send(Command::FinalUsage { pid, usage: Box::new(usage) });
+        let _ = self.commands.send(Command::FinalUsage {
+            pid,
+            usage: Box::new(usage),
+        });
     }
 
     /// Returns once the last readings are in the queue.
@@ -109,7 +125,8 @@ impl Watched {
 
     fn read(&mut self, is_last: bool, queue: &EventQueue<CounterReading>) {
         let mut readings = Vec::new();
-        self.processes.retain(|_, process| process.read(&mut readings));
+        self.processes
+            .retain(|_, process| process.read(&mut readings));
         if let Some(machine) = &mut self.machine {
             machine.read(is_last, &mut readings);
         }
@@ -117,10 +134,20 @@ impl Watched {
     }
 }
 
-fn poll(settings: PollerSettings, inbox: &Receiver<Command>, ending: &Receiver<()>, queue: &EventQueue<CounterReading>) {
+fn poll(
+    settings: PollerSettings,
+    inbox: &Receiver<Command>,
+    ending: &Receiver<()>,
+    queue: &EventQueue<CounterReading>,
+) {
     let claim = Claim::of("machine", settings.launch);
-    let machine = claim.as_ref().map(|_| MachineCounters::new(settings.single_cpus));
-    let mut watched = Watched { machine, processes: BTreeMap::new() };
+    let machine = claim
+        .as_ref()
+        .map(|_| MachineCounters::new(settings.single_cpus));
+    let mut watched = Watched {
+        machine,
+        processes: BTreeMap::new(),
+    };
     let mut pause = settings.period.unwrap_or(FIRST_PAUSE);
     let mut wait = Duration::ZERO;
     loop {

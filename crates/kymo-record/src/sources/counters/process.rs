@@ -14,7 +14,8 @@ const MIN_CPU_SPAN_NS: u64 = 50_000_000;
 const BLOCK_BYTES: u64 = 512;
 
 const USER_TIME: Label = Label::new("user_cpu_time", "ns").in_category("process_user_cpu_time");
-const KERNEL_TIME: Label = Label::new("kernel_cpu_time", "ns").in_category("process_kernel_cpu_time");
+const KERNEL_TIME: Label =
+    Label::new("kernel_cpu_time", "ns").in_category("process_kernel_cpu_time");
 const FAULTS: Label = Label::new("page_faults", "").in_category("process_page_fault");
 const MAJOR_FAULTS: Label = Label::new("major_page_faults", "").in_category("process_page_fault");
 const CPU_USE: Label = Label::new("cpu_use", "%");
@@ -61,7 +62,10 @@ struct CpuReading {
 impl CpuReading {
     fn of(pid: u32) -> Option<Self> {
         let cpu_time = clock::cpu_time(pid)?;
-        Some(Self { time: clock::now(), cpu_time })
+        Some(Self {
+            time: clock::now(),
+            cpu_time,
+        })
     }
 }
 
@@ -106,8 +110,10 @@ impl ProcessCounters {
             return false;
         }
         self.filter.total(USER_TIME, stat.utime * TICK_NS, readings);
-        self.filter.total(KERNEL_TIME, stat.stime * TICK_NS, readings);
-        self.filter.total(FAULTS, stat.minflt + stat.majflt, readings);
+        self.filter
+            .total(KERNEL_TIME, stat.stime * TICK_NS, readings);
+        self.filter
+            .total(FAULTS, stat.minflt + stat.majflt, readings);
         self.filter.total(MAJOR_FAULTS, stat.majflt, readings);
         self.read_cpu_use(readings);
         self.read_threads(readings);
@@ -115,8 +121,10 @@ impl ProcessCounters {
             self.take_final_usage(&usage, readings);
         }
         self.filter.total(SWITCHES, self.totals.switches, readings);
-        self.filter.total(DISK_READ, self.totals.read_bytes, readings);
-        self.filter.total(DISK_WRITE, self.totals.written_bytes, readings);
+        self.filter
+            .total(DISK_READ, self.totals.read_bytes, readings);
+        self.filter
+            .total(DISK_WRITE, self.totals.written_bytes, readings);
         true
     }
 
@@ -128,7 +136,8 @@ impl ProcessCounters {
             self.last_cpu = Some(now);
             // A process that has shared no memory by now is not going to.
             self.shared_bytes.get_or_insert(0);
-            let percent = 100 * now.cpu_time.saturating_sub(before.cpu_time) / (now.time - before.time);
+            let percent =
+                100 * now.cpu_time.saturating_sub(before.cpu_time) / (now.time - before.time);
             self.filter.level(CPU_USE, percent as f64, readings);
         }
     }
@@ -145,7 +154,8 @@ impl ProcessCounters {
             let field = |text, key| proc::field(text, key).unwrap_or(0);
             let before = known.get(&task.tid).copied().unwrap_or_default();
             let now = before.max(ThreadTotals {
-                switches: field(&status, "voluntary_ctxt_switches") + field(&status, "nonvoluntary_ctxt_switches"),
+                switches: field(&status, "voluntary_ctxt_switches")
+                    + field(&status, "nonvoluntary_ctxt_switches"),
                 read_bytes: field(&io, "read_bytes"),
                 written_bytes: field(&io, "write_bytes"),
             });
@@ -157,13 +167,19 @@ impl ProcessCounters {
     /// Returns whether this text of a `status` file has the sizes of the memory.
     fn read_memory(&mut self, status: &str, readings: &mut Vec<CounterReading>) -> bool {
         let bytes = |key| proc::field(status, key).map(|kibibytes| kibibytes * 1024);
-        let (Some(resident), Some(peak), Some(size)) = (bytes("VmRSS"), bytes("VmHWM"), bytes("VmSize")) else {
+        let (Some(resident), Some(peak), Some(size)) =
+            (bytes("VmRSS"), bytes("VmHWM"), bytes("VmSize"))
+        else {
             return false;
         };
         self.filter.level(RESIDENT, resident as f64, readings);
         self.filter.level(PEAK, peak as f64, readings);
         if let Some(shared) = self.shared_bytes {
-            self.filter.level(VIRTUAL, size.checked_sub(shared).unwrap_or(size) as f64, readings);
+            self.filter.level(
+                VIRTUAL,
+                size.checked_sub(shared).unwrap_or(size) as f64,
+                readings,
+            );
         }
         true
     }
@@ -177,9 +193,11 @@ impl ProcessCounters {
         });
         // The peak includes the time before `exec`, when the process was a copy of Kymo. So it is the
         // program's own only if it is above Kymo's.
-        let own_peak = proc::text("/proc/self/status").and_then(|status| proc::field(&status, "VmHWM"));
+        let own_peak =
+            proc::text("/proc/self/status").and_then(|status| proc::field(&status, "VmHWM"));
         if own_peak.is_some_and(|own| own < usage.ru_maxrss as u64) {
-            self.filter.level(PEAK, usage.ru_maxrss as f64 * 1024.0, readings);
+            self.filter
+                .level(PEAK, usage.ru_maxrss as f64 * 1024.0, readings);
         }
     }
 }

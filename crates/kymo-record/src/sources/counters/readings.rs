@@ -49,7 +49,11 @@ pub struct Label<'a> {
 impl<'a> Label<'a> {
     /// The label of a counter in the general category.
     pub const fn new(name: &'a str, unit: &'a str) -> Self {
-        Self { name, unit, category: "process_sampling" }
+        Self {
+            name,
+            unit,
+            category: "process_sampling",
+        }
     }
 
     /// Moves the counter into a category of its own, by which it can be switched on and off in exports.
@@ -75,25 +79,49 @@ pub struct ChangeFilter {
 impl ChangeFilter {
     /// A filter that has seen no value.
     pub fn new(subject: Subject, baseline: Baseline) -> Self {
-        Self { subject, baseline, last: FxHashMap::default() }
+        Self {
+            subject,
+            baseline,
+            last: FxHashMap::default(),
+        }
     }
 
     fn last_value(&mut self, label: Label, is_total: bool, first_value: f64) -> &mut LastValue {
-        self.last.entry(label.name.into()).or_insert_with(|| LastValue {
-            counter: Arc::new(Counter { name: label.name.into(), unit: label.unit.into(), category: label.category.into(), is_total }),
-            value: if self.baseline == Baseline::Zero { 0.0 } else { first_value },
-            reported_at: None,
-        })
+        self.last
+            .entry(label.name.into())
+            .or_insert_with(|| LastValue {
+                counter: Arc::new(Counter {
+                    name: label.name.into(),
+                    unit: label.unit.into(),
+                    category: label.category.into(),
+                    is_total,
+                }),
+                value: if self.baseline == Baseline::Zero {
+                    0.0
+                } else {
+                    first_value
+                },
+                reported_at: None,
+            })
     }
 
     /// Takes the present value of a level.
     pub fn level(&mut self, label: Label, value: f64, readings: &mut Vec<CounterReading>) {
         let (subject, time) = (self.subject, clock::now());
         let last = self.last_value(label, false, value);
-        if last.value != value || last.reported_at.is_none_or(|reported| time >= reported + REPEAT_NS) {
+        if last.value != value
+            || last
+                .reported_at
+                .is_none_or(|reported| time >= reported + REPEAT_NS)
+        {
             last.value = value;
             last.reported_at = Some(time);
-            readings.push(CounterReading { counter: last.counter.clone(), subject, time, value });
+            readings.push(CounterReading {
+                counter: last.counter.clone(),
+                subject,
+                time,
+                value,
+            });
         }
     }
 
@@ -109,11 +137,20 @@ impl ChangeFilter {
         let (subject, time, sum) = (self.subject, clock::now(), sum as f64);
         let last = self.last_value(label, true, sum);
         // A total that has gone down has been reset.
-        let increase = if sum < last.value { sum } else { sum - last.value };
+        let increase = if sum < last.value {
+            sum
+        } else {
+            sum - last.value
+        };
         last.value = sum;
         let is_first = last.reported_at.replace(time).is_none();
         if is_first || increase > 0.0 {
-            readings.push(CounterReading { counter: last.counter.clone(), subject, time, value: increase });
+            readings.push(CounterReading {
+                counter: last.counter.clone(),
+                subject,
+                time,
+                value: increase,
+            });
         }
     }
 }
@@ -123,32 +160,57 @@ mod tests {
     use super::*;
 
     /// The values of the readings that come of `numbers`, when each is given to `take`.
-    fn values(baseline: Baseline, numbers: &[u64], take: impl Fn(&mut ChangeFilter, Label, u64, &mut Vec<CounterReading>)) -> Vec<f64> {
+    fn values(
+        baseline: Baseline,
+        numbers: &[u64],
+        take: impl Fn(&mut ChangeFilter, Label, u64, &mut Vec<CounterReading>),
+    ) -> Vec<f64> {
         let mut filter = ChangeFilter::new(Subject::Host, baseline);
         let mut readings = Vec::new();
         for number in numbers {
-            take(&mut filter, Label::new("faults", ""), *number, &mut readings);
+            take(
+                &mut filter,
+                Label::new("faults", ""),
+                *number,
+                &mut readings,
+            );
         }
         readings.iter().map(|reading| reading.value).collect()
     }
 
     #[test]
     fn a_total_gives_its_increases() {
-        assert_eq!(values(Baseline::Zero, &[5, 5, 12], ChangeFilter::total), [5.0, 7.0]);
+        assert_eq!(
+            values(Baseline::Zero, &[5, 5, 12], ChangeFilter::total),
+            [5.0, 7.0]
+        );
     }
 
     #[test]
     fn what_came_before_the_recording_is_left_out() {
-        assert_eq!(values(Baseline::FirstReading, &[500, 503], ChangeFilter::total), [0.0, 3.0]);
+        assert_eq!(
+            values(Baseline::FirstReading, &[500, 503], ChangeFilter::total),
+            [0.0, 3.0]
+        );
     }
 
     #[test]
     fn a_total_that_was_reset_counts_from_zero() {
-        assert_eq!(values(Baseline::Zero, &[90, 4], ChangeFilter::total), [90.0, 4.0]);
+        assert_eq!(
+            values(Baseline::Zero, &[90, 4], ChangeFilter::total),
+            [90.0, 4.0]
+        );
     }
 
     #[test]
     fn an_unused_total_appears_only_when_it_grows() {
-        assert_eq!(values(Baseline::FirstReading, &[8, 8, 9], ChangeFilter::total_if_used), [1.0]);
+        assert_eq!(
+            values(
+                Baseline::FirstReading,
+                &[8, 8, 9],
+                ChangeFilter::total_if_used
+            ),
+            [1.0]
+        );
     }
 }

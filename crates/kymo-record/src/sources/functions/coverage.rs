@@ -49,7 +49,10 @@ pub fn lines_of_points(plan: &Plan, binary: &PatchTarget) -> Vec<Vec<SourceLine>
             if *last_file != *file {
                 last_file = file.into();
             }
-            lines.push(SourceLine { file: last_file.clone(), line });
+            lines.push(SourceLine {
+                file: last_file.clone(),
+                line,
+            });
         }
         all.push(lines);
     }
@@ -85,7 +88,9 @@ impl CoverageWriter {
                 let function = &module.plan.functions[point.function as usize];
                 part.name(Category::Symbol, &function.plain_name(&module.path))
             });
-            let lines = lines.iter().map(|SourceLine { file, line }| (part.name(Category::Symbol, file), *line));
+            let lines = lines
+                .iter()
+                .map(|SourceLine { file, line }| (part.name(Category::Symbol, file), *line));
             points.push(Point {
                 module: module_name,
                 address: point.code.start,
@@ -95,12 +100,17 @@ impl CoverageWriter {
                 count: 0,
             });
         }
-        self.modules.push(StoredModule { stored_hits: vec![0; points.len()], first_point: part.add_points(points), module });
+        self.modules.push(StoredModule {
+            stored_hits: vec![0; points.len()],
+            first_point: part.add_points(points),
+            module,
+        });
     }
 
     /// Whether it is time to store the hits again.
     pub fn is_due(&self) -> bool {
-        self.last_store.is_none_or(|time| time.elapsed() >= self.pause)
+        self.last_store
+            .is_none_or(|time| time.elapsed() >= self.pause)
     }
 
     /// Stores how much each counter has grown since the last time.
@@ -108,7 +118,12 @@ impl CoverageWriter {
         self.last_store = Some(Instant::now());
         self.pause = (self.pause * 2).clamp(MIN_PAUSE, MAX_PAUSE);
         let mut hits = Vec::new();
-        for StoredModule { module, first_point, stored_hits } in &mut self.modules {
+        for StoredModule {
+            module,
+            first_point,
+            stored_hits,
+        } in &mut self.modules
+        {
             let counters = module.counters.iter().flat_map(HitCounters::all);
             for (index, (stored, counter)) in stored_hits.iter_mut().zip(counters).enumerate() {
                 let increase = counter.load(Relaxed).saturating_sub(*stored);

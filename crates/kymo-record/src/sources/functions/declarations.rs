@@ -73,7 +73,10 @@ impl Answer {
         let Request { function, name } = self.request;
         let declaration = Declaration {
             module: part.name(Category::Symbol, &function.module.path),
-            file: self.frame.declared_file.map(|file| part.name(Category::Symbol, &file)),
+            file: self
+                .frame
+                .declared_file
+                .map(|file| part.name(Category::Symbol, &file)),
             line: self.frame.first_line,
             address: 0,
         };
@@ -98,7 +101,10 @@ fn serve(requests: &Receiver<Request>, answers: &Sender<Answer>) {
         let position = open.iter().rposition(|binary| binary.first_id == first_id);
         let known = position.and_then(|position| open.remove(position));
         let find = || {
-            let mut index = known.map_or_else(|| load_index(&request.function.module), |binary| binary.index)?;
+            let mut index = known.map_or_else(
+                || load_index(&request.function.module),
+                |binary| binary.index,
+            )?;
             let frame = index.frames(request.function.address()).pop()?;
             Some((index, frame))
         };

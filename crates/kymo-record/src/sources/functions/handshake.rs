@@ -58,7 +58,8 @@ impl Exchange {
     /// Answers the agent's offers until it hangs up. What fails becomes a gap.
     pub fn serve(self) {
         let served = catch_unwind(AssertUnwindSafe(|| self.answer_offers()));
-        let result = served.unwrap_or_else(|_| Err(io::Error::other("Kymo has a fault. Please report it")));
+        let result =
+            served.unwrap_or_else(|_| Err(io::Error::other("Kymo has a fault. Please report it")));
         if let Err(error) = result {
             let text = format!("A process ran with some of its functions untraced: {error}");
             self.planner.add_gap(Gap::new("patching_failed", text));
@@ -71,7 +72,8 @@ impl Exchange {
         let maps = proc::maps(self.pid);
         // The agent hangs up after its last module.
         while let Ok((offer, _)) = receive::<ModuleOffer>(&self.socket) {
-            let mapped = proc::mappings(&maps).find(|mapped| mapped.addresses.contains(&offer.first_address));
+            let mapped = proc::mappings(&maps)
+                .find(|mapped| mapped.addresses.contains(&offer.first_address));
             if mapped.is_none() && !is_gone(self.pid) {
                 self.planner.add_gap(Gap::new(
                     "maps_unreadable",
@@ -82,10 +84,14 @@ impl Exchange {
             if let Some(mapped) = mapped
                 && let Some(module) = self.plan(&offer, &mapped)
             {
-                let result = self.apply(&offer, &module, &mapped).map_err(|failure| match failure {
-                    Failure::Connection(error) => format!("its process ended or gave up waiting ({error})"),
-                    Failure::Refused(reason) => reason,
-                });
+                let result =
+                    self.apply(&offer, &module, &mapped)
+                        .map_err(|failure| match failure {
+                            Failure::Connection(error) => {
+                                format!("its process ended or gave up waiting ({error})")
+                            }
+                            Failure::Refused(reason) => reason,
+                        });
                 self.planner.report_result(&module, result);
             } else {
                 send(&self.socket, &Skip {}, &self.metrics, None)?;
@@ -101,35 +107,78 @@ impl Exchange {
             is_instrumented: offer.flags & ModuleOffer::INSTRUMENTED != 0,
         };
         let open = || mapping::subject(mapped.path, mapped.open(self.pid)?);
-        self.planner.plan(mapped.path, role, open).filter(|module| !module.plan.is_empty())
+        self.planner
+            .plan(mapped.path, role, open)
+            .filter(|module| !module.plan.is_empty())
     }
 
-    fn apply(&self, offer: &ModuleOffer, module: &Arc<ModulePlan>, mapped: &Mapped) -> Result<(), Failure> {
-        let Reserved { address: start, is_filled } = self.reserve(module)?;
-        let placement = Placement { bias: offer.bias, area: start, probe: offer.probe, first_id: module.first_id };
-        let Linked { area, unwind_index, patches } = module.plan.link(placement);
+    fn apply(
+        &self,
+        offer: &ModuleOffer,
+        module: &Arc<ModulePlan>,
+        mapped: &Mapped,
+    ) -> Result<(), Failure> {
+        let Reserved {
+            address: start,
+            is_filled,
+        } = self.reserve(module)?;
+        let placement = Placement {
+            bias: offer.bias,
+            area: start,
+            probe: offer.probe,
+            first_id: module.first_id,
+        };
+        let Linked {
+            area,
+            unwind_index,
+            patches,
+        } = module.plan.link(placement);
         let unwind_index_offset = unwind_index as u64;
         // An earlier recording may have left the same trampolines there.
         let code = if is_filled == 0 { &area[..] } else { &[] };
-        send(&self.socket, &handshake::Trampolines { unwind_index_offset }, code, None)?;
+        send(
+            &self.socket,
+            &handshake::Trampolines {
+                unwind_index_offset,
+            },
+            code,
+            None,
+        )?;
 
         // Code that is running already is patched later, with its threads stopped.
         let is_running = offer.flags & ModuleOffer::RUNNING != 0;
         let state = (!is_running).then(|| self.first_state(module));
-        let payload = state.as_ref().map(|state| encode(&patches, &state.is_patched));
+        let payload = state
+            .as_ref()
+            .map(|state| encode(&patches, &state.is_patched));
 
         // The recorder and the sampler must know of the code before it can run, and so before a fork.
         let hops = patches.hops().into();
         let installed = InstalledModule::new(module.clone(), patches, mapped, start, &area, state);
         let is_ready = installed.is_ready.clone();
-        self.planner.add_installation(Installation { pid: self.pid, module: installed });
+        self.planner.add_installation(Installation {
+            pid: self.pid,
+            module: installed,
+        });
         self.sampler.send(clock::now(), || {
             let addresses = start..start + area.len() as u64;
             let code = CodeFile::generated(area, unwind_index_offset);
-            SamplerCommand::Trampolines(self.pid, Box::new(Trampolines { addresses, code, hops }))
+            SamplerCommand::Trampolines(
+                self.pid,
+                Box::new(Trampolines {
+                    addresses,
+                    code,
+                    hops,
+                }),
+            )
         });
 
-        send(&self.socket, &handshake::Patches {}, &payload.unwrap_or_default(), None)?;
+        send(
+            &self.socket,
+            &handshake::Patches {},
+            &payload.unwrap_or_default(),
+            None,
+        )?;
         let (Applied { error, probe_cost }, _) = receive(&self.socket)?;
         self.planner.report_probe_cost(probe_cost);
         match error as i32 {
@@ -153,10 +202,17 @@ impl Exchange {
             counter_bytes: module.plan.counter_bytes() as u64,
             key: module.key,
         };
-        send(&self.socket, &request, &self.metrics, module.counters.as_ref().map(HitCounters::descriptor))?;
+        send(
+            &self.socket,
+            &request,
+            &self.metrics,
+            module.counters.as_ref().map(HitCounters::descriptor),
+        )?;
         let (reserved, _) = receive::<Reserved>(&self.socket)?;
         if reserved.address == 0 {
-            return Err(Failure::Refused("there is no free address space within 2 GiB of it".into()));
+            return Err(Failure::Refused(
+                "there is no free address space within 2 GiB of it".into(),
+            ));
         }
         Ok(reserved)
     }
@@ -168,11 +224,18 @@ impl Exchange {
         if wanted.is_paused
             && let Err(error) = ptrace::can_stop(self.pid)
         {
-            let text = format!("Traced functions cost as much between windows as in them: {}", ptrace::explain(&error));
-            self.planner.add_gap(Gap::new("patched_between_windows", text));
+            let text = format!(
+                "Traced functions cost as much between windows as in them: {}",
+                ptrace::explain(&error)
+            );
+            self.planner
+                .add_gap(Gap::new("patched_between_windows", text));
             wanted.is_paused = false;
         }
-        PatchState { version: wanted.version, is_patched: wanted.patches_of(module, &FxHashSet::default()).into() }
+        PatchState {
+            version: wanted.version,
+            is_patched: wanted.patches_of(module, &FxHashSet::default()).into(),
+        }
     }
 }
 
@@ -180,7 +243,12 @@ impl Exchange {
 fn encode(patches: &Patches, is_patched: &[bool]) -> Vec<u8> {
     let mut payload = Vec::new();
     for edit in patches.edits().filter(|edit| is_patched[edit.function]) {
-        CodePatch { address: edit.address, old: &edit.old, new: &edit.new }.encode(&mut payload);
+        CodePatch {
+            address: edit.address,
+            old: &edit.old,
+            new: &edit.new,
+        }
+        .encode(&mut payload);
     }
     payload
 }

@@ -25,6 +25,8 @@ impl HitCounters {
     pub fn all(&self) -> &[AtomicU64] {
         let mapping = self.0.mapping();
         // SAFETY: the mapping is aligned and cannot shrink, and any bytes are valid for atomics.
-        unsafe { std::slice::from_raw_parts(mapping.as_ptr().cast(), mapping.len() / size_of::<u64>()) }
+        unsafe {
+            std::slice::from_raw_parts(mapping.as_ptr().cast(), mapping.len() / size_of::<u64>())
+        }
     }
 }

@@ -13,7 +13,8 @@ use kymo_patch::Patches;
 use super::module_plan::ModulePlan;
 
 /// The reason why a binary is left alone when something else has changed its code.
-pub const FOREIGN_CODE: &str = "its code in memory differs from the file. Remove other tools that patch it";
+pub const FOREIGN_CODE: &str =
+    "its code in memory differs from the file. Remove other tools that patch it";
 /// The start of the trampolines says how long they are and where their probe is, which identifies them.
 const SIGNATURE_BYTES: usize = 120;
 
@@ -49,7 +50,14 @@ pub struct InstalledModule {
 
 impl InstalledModule {
     /// The binary that is `mapped`, whose trampolines have this `code` at the address `trampolines`.
-    pub fn new(plan: Arc<ModulePlan>, patches: Patches, mapped: &Mapped, trampolines: u64, code: &[u8], state: Option<PatchState>) -> Self {
+    pub fn new(
+        plan: Arc<ModulePlan>,
+        patches: Patches,
+        mapped: &Mapped,
+        trampolines: u64,
+        code: &[u8],
+        state: Option<PatchState>,
+    ) -> Self {
         Self {
             plan,
             patches: patches.into(),
@@ -69,7 +77,11 @@ impl InstalledModule {
 
     /// Whether the patches can be switched, and may differ from this version of what is wanted.
     pub fn is_behind(&self, version: u64) -> bool {
-        self.can_switch() && self.state.as_ref().is_none_or(|state| state.version != version)
+        self.can_switch()
+            && self
+                .state
+                .as_ref()
+                .is_none_or(|state| state.version != version)
     }
 
     /// Whether the process still has the trampolines.
@@ -80,7 +92,8 @@ impl InstalledModule {
     /// Whether the process still has both the binary and the trampolines.
     pub fn is_loaded(&self, pid: u32) -> bool {
         let maps = proc::maps(pid);
-        proc::mappings(&maps).any(|mapped| mapped.addresses.start == self.start && mapped.inode == self.inode)
+        proc::mappings(&maps)
+            .any(|mapped| mapped.addresses.start == self.start && mapped.inode == self.inode)
             && Memory::open(pid).is_ok_and(|mut memory| self.has_trampolines(&mut memory))
     }
 
@@ -93,8 +106,15 @@ impl InstalledModule {
         let mut changes = vec![None; wanted.len()];
         for edit in self.patches.edits() {
             let is_wanted = wanted[edit.function];
-            let is_known_right = self.state.as_ref().is_some_and(|state| state.is_patched[edit.function] == is_wanted);
-            let (before, after) = if is_wanted { (edit.old, edit.new) } else { (edit.new, edit.old) };
+            let is_known_right = self
+                .state
+                .as_ref()
+                .is_some_and(|state| state.is_patched[edit.function] == is_wanted);
+            let (before, after) = if is_wanted {
+                (edit.old, edit.new)
+            } else {
+                (edit.new, edit.old)
+            };
             if is_known_right || memory.holds(edit.address, after) {
                 continue;
             }

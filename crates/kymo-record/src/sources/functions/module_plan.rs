@@ -54,10 +54,23 @@ impl ModulePlan {
 
     /// Says how well the binary's functions are traced, given whether a process has taken the patches.
     pub fn describe(&self, is_applied: bool) -> Module {
-        let mut module = Module { path: self.path.clone(), identity: self.build_id.clone(), ..Module::default() };
+        let mut module = Module {
+            path: self.path.clone(),
+            identity: self.build_id.clone(),
+            ..Module::default()
+        };
         let not_applied = TraceStatus::Skipped("the patches were not applied".into());
-        for function in self.plan.functions.iter().filter(|function| !function.is_loop) {
-            let status = if is_applied { &function.status } else { &not_applied };
+        for function in self
+            .plan
+            .functions
+            .iter()
+            .filter(|function| !function.is_loop)
+        {
+            let status = if is_applied {
+                &function.status
+            } else {
+                &not_applied
+            };
             let names = match status {
                 TraceStatus::Exact => {
                     module.exact += 1;
@@ -74,7 +87,12 @@ impl ModulePlan {
     /// The gaps for the loops that are not traced exactly, one for each reason.
     pub fn loop_gaps(&self) -> Vec<Gap> {
         let mut counts = BTreeMap::new();
-        for traced_loop in self.plan.functions.iter().filter(|function| function.is_loop) {
+        for traced_loop in self
+            .plan
+            .functions
+            .iter()
+            .filter(|function| function.is_loop)
+        {
             let effect_and_reason = match &traced_loop.status {
                 TraceStatus::Exact => continue,
                 TraceStatus::Estimated(reason) => ("may seem to end late", reason),
@@ -84,7 +102,10 @@ impl ModulePlan {
         }
         let mut gaps = Vec::new();
         for ((effect, reason), count) in counts {
-            let text = format!("{count} loop(s) of {} {effect}: {reason}. --simulate lists them", self.path);
+            let text = format!(
+                "{count} loop(s) of {} {effect}: {reason}. --simulate lists them",
+                self.path
+            );
             gaps.push(Gap::counted("loops_not_exact", count, text));
         }
         gaps
@@ -93,7 +114,9 @@ impl ModulePlan {
     /// The gap for the blocks that coverage cannot count, if there are any.
     pub fn block_gap(&self) -> Option<Gap> {
         let (count, path) = (self.plan.uncounted_blocks, &self.path);
-        let text = format!("{count} block(s) of {path} have no room for a counter, and are left out of its coverage");
+        let text = format!(
+            "{count} block(s) of {path} have no room for a counter, and are left out of its coverage"
+        );
         (count > 0).then(|| Gap::counted("blocks_not_counted", count as u64, text))
     }
 }
@@ -124,21 +147,34 @@ impl PlannedFunction {
     /// Stores the function under its binary and address, as its source file is not known yet.
     pub fn store_name(&self, part: &mut PartWriter) -> NameId {
         let module = part.name(Category::Symbol, &self.module.path);
-        let declaration = Declaration { module, file: None, line: 0, address: self.address() };
+        let declaration = Declaration {
+            module,
+            file: None,
+            line: 0,
+            address: self.address(),
+        };
         part.function(Category::Host, &self.name(), declaration)
     }
 
     /// The function, and then its loops, which follow it in the plan.
     pub fn with_its_loops(&self) -> impl Iterator<Item = Self> {
         let following = &self.module.plan.functions[self.index + 1..];
-        let loops = following.iter().take_while(|function| function.is_loop).count();
-        (self.index..=self.index + loops).map(|index| Self { module: self.module.clone(), index })
+        let loops = following
+            .iter()
+            .take_while(|function| function.is_loop)
+            .count();
+        (self.index..=self.index + loops).map(|index| Self {
+            module: self.module.clone(),
+            index,
+        })
     }
 
     /// Whether `--budget` may give the function up. A loop goes only with its function, and a function that
     /// is counted or opens recording windows never does.
     pub fn may_retire(&self) -> bool {
         let module = &self.module;
-        module.counters.is_none() && !module.plan.functions[self.index].is_loop && !module.triggers.contains(&self.index)
+        module.counters.is_none()
+            && !module.plan.functions[self.index].is_loop
+            && !module.triggers.contains(&self.index)
     }
 }

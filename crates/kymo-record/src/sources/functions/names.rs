@@ -30,7 +30,13 @@ pub struct FunctionNames {
 
 impl FunctionNames {
     pub(super) fn new(planner: Arc<Planner>) -> Self {
-        Self { planner, by_probe_id: Vec::new(), probe_ids: FxHashMap::default(), retired: FxHashSet::default(), declarations: Declarations::default() }
+        Self {
+            planner,
+            by_probe_id: Vec::new(),
+            probe_ids: FxHashMap::default(),
+            retired: FxHashSet::default(),
+            declarations: Declarations::default(),
+        }
     }
 
     /// The name for each probe id, or a placeholder where [`Self::name`] must be asked.
@@ -84,8 +90,16 @@ impl FunctionNames {
 
     /// Whether `name` is that of patched functions which are still traced, and may all be given up.
     pub fn may_retire(&self, name: NameId) -> bool {
-        let may_retire = |id: &u32| self.planner.function(*id).is_some_and(|function| function.may_retire());
-        !self.retired.contains(&name) && self.probe_ids.get(&name).is_some_and(|ids| ids.iter().all(may_retire))
+        let may_retire = |id: &u32| {
+            self.planner
+                .function(*id)
+                .is_some_and(|function| function.may_retire())
+        };
+        !self.retired.contains(&name)
+            && self
+                .probe_ids
+                .get(&name)
+                .is_some_and(|ids| ids.iter().all(may_retire))
     }
 
     /// Gives up the functions of this name, and their loops. Returns the names that were traced until now.
@@ -101,7 +115,8 @@ impl FunctionNames {
                     newly_retired.push(name);
                 }
                 self.set(retired.probe_id(), RETIRED);
-                self.planner.change_wanted(|wanted| _ = wanted.retired.insert(retired.probe_id()));
+                self.planner
+                    .change_wanted(|wanted| _ = wanted.retired.insert(retired.probe_id()));
             }
         }
         newly_retired
@@ -109,6 +124,11 @@ impl FunctionNames {
 
     /// The probe ids behind these names.
     pub(super) fn probe_ids(&self, names: &FxHashSet<NameId>) -> FxHashSet<u32> {
-        names.iter().filter_map(|name| self.probe_ids.get(name)).flatten().copied().collect()
+        names
+            .iter()
+            .filter_map(|name| self.probe_ids.get(name))
+            .flatten()
+            .copied()
+            .collect()
     }
 }

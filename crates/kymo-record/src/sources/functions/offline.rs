@@ -40,7 +40,12 @@ impl Instrumented<'_> {
     /// Counts the selected functions, without their loops.
     pub fn counts(&self) -> FunctionCounts {
         let mut counts = FunctionCounts::default();
-        for function in self.plan.functions.iter().filter(|function| !function.is_loop) {
+        for function in self
+            .plan
+            .functions
+            .iter()
+            .filter(|function| !function.is_loop)
+        {
             match function.status {
                 TraceStatus::Exact => counts.exact += 1,
                 TraceStatus::Estimated(_) => counts.estimated += 1,
@@ -53,7 +58,8 @@ impl Instrumented<'_> {
     /// Writes the instrumented binary.
     pub fn write(&self, file: &File) -> io::Result<()> {
         let mut out = BufWriter::new(file);
-        self.binary.write_with(self.selection, &self.plan, &mut out)?;
+        self.binary
+            .write_with(self.selection, &self.plan, &mut out)?;
         out.flush()
     }
 }
@@ -72,26 +78,44 @@ fn open(path: &Path) -> Result<PatchTarget, Error> {
 pub fn instrument<'a>(path: &Path, selection: &'a Selection) -> Result<Instrumented<'a>, Error> {
     let planned = instrument_allowing_none(path, selection)?;
     if planned.plan.is_empty() {
-        let cause = planned.complaints.first().map_or("--simulate gives the reason for each function", String::as_str);
+        let cause = planned.complaints.first().map_or(
+            "--simulate gives the reason for each function",
+            String::as_str,
+        );
         return Err(Error::NothingSelected(path.into(), cause.into()));
     }
     Ok(planned)
 }
 
 /// Plans for the binary at `path`, which is only read, even if no function is selected.
-pub fn instrument_allowing_none<'a>(path: &Path, selection: &'a Selection) -> Result<Instrumented<'a>, Error> {
+pub fn instrument_allowing_none<'a>(
+    path: &Path,
+    selection: &'a Selection,
+) -> Result<Instrumented<'a>, Error> {
     let binary = open(path)?;
     if binary.binary().is_ok() && binary.is_instrumented() {
         return Err(Error::Refused(path.into(), Refusal::AlreadyInstrumented));
     }
-    let plan = binary.plan(selection).map_err(|refusal| Error::Refused(path.into(), refusal))?;
-    let complaints = selection.unmatched_patterns(|| function_names(&binary.file).into_iter(), &[path.to_string_lossy().into()]);
-    Ok(Instrumented { binary, selection, plan, complaints })
+    let plan = binary
+        .plan(selection)
+        .map_err(|refusal| Error::Refused(path.into(), refusal))?;
+    let complaints = selection.unmatched_patterns(
+        || function_names(&binary.file).into_iter(),
+        &[path.to_string_lossy().into()],
+    );
+    Ok(Instrumented {
+        binary,
+        selection,
+        plan,
+        complaints,
+    })
 }
 
 /// The selection that a program carries, if it is an instrumented file.
 pub fn carried_selection(program: &OsStr) -> Option<Selection> {
-    let binary = open(&locate(program.as_ref())).ok().filter(PatchTarget::is_instrumented)?;
+    let binary = open(&locate(program.as_ref()))
+        .ok()
+        .filter(PatchTarget::is_instrumented)?;
     let (selection, _) = binary.carried_selection().ok()?;
     Some(selection)
 }
@@ -99,7 +123,12 @@ pub fn carried_selection(program: &OsStr) -> Option<Selection> {
 /// The source file of each function, where the binary at `path` has debug information.
 pub fn source_files(path: &Path, functions: &[Verdict]) -> Result<Vec<Option<String>>, Error> {
     let binary = open(path)?;
-    let file_of = |function: &Verdict| binary.source().file_and_line(function.address).map(|(file, _)| file.into());
+    let file_of = |function: &Verdict| {
+        binary
+            .source()
+            .file_and_line(function.address)
+            .map(|(file, _)| file.into())
+    };
     Ok(functions.iter().map(file_of).collect())
 }
 
@@ -138,24 +167,38 @@ struct Binaries {
 impl Binaries {
     fn open(origin: Origin) -> Result<Self, Error> {
         match origin {
-            Origin::File(path) => Ok(Self { first: open(path)?, libraries: Vec::new() }),
+            Origin::File(path) => Ok(Self {
+                first: open(path)?,
+                libraries: Vec::new(),
+            }),
             Origin::Program(program) => {
                 let path = locate(program.as_ref());
                 let first = open(&path)?;
-                Ok(Self { libraries: libraries_at_start(&first, &path), first })
+                Ok(Self {
+                    libraries: libraries_at_start(&first, &path),
+                    first,
+                })
             }
             Origin::Process(pid) => {
                 target::examine(pid)?;
                 let mut all = loaded_by(pid);
                 let executable = all.iter().position(|loaded| loaded.is_executable);
-                let first = all.remove(executable.ok_or(Error::NotOurs(pid, String::new()))?).binary;
-                Ok(Self { first, libraries: all.into_iter().map(|loaded| loaded.binary).collect() })
+                let first = all
+                    .remove(executable.ok_or(Error::NotOurs(pid, String::new()))?)
+                    .binary;
+                Ok(Self {
+                    first,
+                    libraries: all.into_iter().map(|loaded| loaded.binary).collect(),
+                })
             }
         }
     }
 
     fn paths(&self) -> impl Iterator<Item = &Path> {
-        [&self.first].into_iter().chain(&self.libraries).map(|binary| binary.file.path())
+        [&self.first]
+            .into_iter()
+            .chain(&self.libraries)
+            .map(|binary| binary.file.path())
     }
 }
 
@@ -168,7 +211,10 @@ pub fn binaries_of(origin: Origin) -> Result<Vec<PathBuf>, Error> {
 pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error> {
     let all = Binaries::open(origin)?;
     let first_path = all.first.file.path();
-    let verdicts = all.first.simulate(selection).map_err(|refusal| Error::Refused(first_path.into(), refusal))?;
+    let verdicts = all
+        .first
+        .simulate(selection)
+        .map_err(|refusal| Error::Refused(first_path.into(), refusal))?;
     let mut binaries = vec![(first_path.into(), Ok(verdicts))];
     let mut selected = vec![&all.first];
     for library in &all.libraries {
@@ -179,8 +225,15 @@ pub fn simulate(origin: Origin, selection: &Selection) -> Result<Listing, Error>
         }
     }
     let paths = Vec::from_iter(all.paths().map(|path| path.to_string_lossy().into_owned()));
-    let names = || selected.iter().flat_map(|binary| function_names(&binary.file));
-    Ok(Listing { binaries, complaints: selection.unmatched_patterns(names, &paths) })
+    let names = || {
+        selected
+            .iter()
+            .flat_map(|binary| function_names(&binary.file))
+    };
+    Ok(Listing {
+        binaries,
+        complaints: selection.unmatched_patterns(names, &paths),
+    })
 }
 
 /// The libraries that the program at `path` loads at its start, as its loader lists them.
@@ -189,7 +242,11 @@ fn libraries_at_start(program: &PatchTarget, path: &Path) -> Vec<PatchTarget> {
         return Vec::new();
     };
     let path = path.canonicalize().unwrap_or(path.into());
-    let Ok(output) = Command::new(OsStr::from_bytes(loader)).arg("--list").arg(path).output() else {
+    let Ok(output) = Command::new(OsStr::from_bytes(loader))
+        .arg("--list")
+        .arg(path)
+        .output()
+    else {
         return Vec::new();
     };
     let mut libraries = Vec::new();
@@ -215,17 +272,25 @@ pub(super) struct LoadedBinary {
 pub(super) fn loaded_by(pid: u32) -> Vec<LoadedBinary> {
     let maps = proc::maps(pid);
     let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
-    let mut code = Vec::from_iter(proc::mappings(&maps).filter(|mapped| mapped.is_code && mapped.inode != 0));
+    let mut code =
+        Vec::from_iter(proc::mappings(&maps).filter(|mapped| mapped.is_code && mapped.inode != 0));
     code.dedup_by_key(|mapped| mapped.path);
     let mut loaded = Vec::new();
     for mapped in code {
         let is_executable = mapped.path == executable;
         let path = mapped.path.to_string_lossy();
-        let is_off_limits = ["ld-", "libkymo-agent"].iter().any(|prefix| file_name(&path).starts_with(prefix));
+        let is_off_limits = ["ld-", "libkymo-agent"]
+            .iter()
+            .any(|prefix| file_name(&path).starts_with(prefix));
         if (is_executable || !is_off_limits)
-            && let Ok(binary) = mapped.open(pid).and_then(|file| mapping::subject(mapped.path, file))
+            && let Ok(binary) = mapped
+                .open(pid)
+                .and_then(|file| mapping::subject(mapped.path, file))
         {
-            loaded.push(LoadedBinary { binary, is_executable });
+            loaded.push(LoadedBinary {
+                binary,
+                is_executable,
+            });
         }
     }
     loaded

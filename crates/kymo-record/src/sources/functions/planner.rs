@@ -120,7 +120,10 @@ impl Planner {
 
     /// Reports that the binary at `path` is not traced.
     pub(super) fn refuse(&self, path: &str, reason: &dyn Display) {
-        self.add_gap(Gap::new("module_not_traced", format!("The functions of {path} are not traced: {reason}")));
+        self.add_gap(Gap::new(
+            "module_not_traced",
+            format!("The functions of {path} are not traced: {reason}"),
+        ));
     }
 
     /// Reports what a process has measured of its probes.
@@ -160,7 +163,12 @@ impl Planner {
     }
 
     /// The plan for the binary at `path`, if that is selected or instrumented, and can be patched.
-    pub(super) fn plan(&self, path: &Path, role: ModuleRole, open: impl FnOnce() -> io::Result<PatchTarget>) -> Option<Arc<ModulePlan>> {
+    pub(super) fn plan(
+        &self,
+        path: &Path,
+        role: ModuleRole,
+        open: impl FnOnce() -> io::Result<PatchTarget>,
+    ) -> Option<Arc<ModulePlan>> {
         let path = path.to_string_lossy();
         self.state().loaded_paths.insert(path.to_string());
         let selection = self.selection.as_ref().filter(|selection| {
@@ -171,14 +179,25 @@ impl Planner {
             return None;
         }
         let binary = open().inspect_err(|error| self.refuse(&path, error)).ok()?;
-        let file = identity_of(&binary).inspect_err(|error| self.refuse(&path, error)).ok()?;
+        let file = identity_of(&binary)
+            .inspect_err(|error| self.refuse(&path, error))
+            .ok()?;
         let cell = self.state().by_file.entry(file).or_default().clone();
-        let make = || self.make_plan(selection, &path, &binary, file).inspect_err(|error| self.refuse(&path, error));
+        let make = || {
+            self.make_plan(selection, &path, &binary, file)
+                .inspect_err(|error| self.refuse(&path, error))
+        };
         cell.get_or_init(|| make().ok()).clone()
     }
 
     /// Without a selection, the plan is the one that the instrumented file carries.
-    fn make_plan(&self, selection: Option<&Selection>, path: &str, binary: &PatchTarget, file: proc::FileIdentity) -> anyhow::Result<Arc<ModulePlan>> {
+    fn make_plan(
+        &self,
+        selection: Option<&Selection>,
+        path: &str,
+        binary: &PatchTarget,
+        file: proc::FileIdentity,
+    ) -> anyhow::Result<Arc<ModulePlan>> {
         let plan = match selection {
             Some(selection) => binary.plan(selection)?,
             None => binary.carried_plan()?,
@@ -187,20 +206,37 @@ impl Planner {
         let build_id = binary.binary()?.build_id().unwrap_or_else(checksum);
         let triggers = self.triggers_in(&plan, path);
         let has_counters = !plan.points.is_empty();
-        let counters = has_counters.then(|| HitCounters::create(plan.counter_bytes())).transpose()?;
+        let counters = has_counters
+            .then(|| HitCounters::create(plan.counter_bytes()))
+            .transpose()?;
         let lines = (has_counters && !self.counts_progress).then(|| lines_of_points(&plan, binary));
         binary.file.release_pages();
-        tracing::debug!(path, functions = plan.functions.len(), "a binary is planned");
+        tracing::debug!(
+            path,
+            functions = plan.functions.len(),
+            "a binary is planned"
+        );
 
         let mut state = self.state();
         let first_id = state.next_id;
-        let next_id = first_id.checked_add(plan.functions.len() as u32).filter(|id| *id <= FIRST_SLOT);
+        let next_id = first_id
+            .checked_add(plan.functions.len() as u32)
+            .filter(|id| *id <= FIRST_SLOT);
         state.next_id = next_id.context("too many functions are selected. Select fewer")?;
-        state.trigger_ids.extend(triggers.iter().map(|index| first_id + *index as u32));
+        state
+            .trigger_ids
+            .extend(triggers.iter().map(|index| first_id + *index as u32));
 
         // Counters belong to one recording, so a plan that has them gets a key that no other has.
         let mut key = DefaultHasher::new();
-        (PLANNER_VERSION, file, selection.map(Selection::to_json), first_id, has_counters.then(clock::now)).hash(&mut key);
+        (
+            PLANNER_VERSION,
+            file,
+            selection.map(Selection::to_json),
+            first_id,
+            has_counters.then(clock::now),
+        )
+            .hash(&mut key);
         let module = Arc::new(ModulePlan {
             plan,
             first_id,
@@ -215,7 +251,10 @@ impl Planner {
         });
         state.plans.push(module.clone());
         if let Some(lines) = lines {
-            state.reports.covered.push(CoveredModule { module: module.clone(), lines });
+            state.reports.covered.push(CoveredModule {
+                module: module.clone(),
+                lines,
+            });
         }
         if state.kept_open.len() == MAX_KEPT_OPEN {
             state.kept_open.pop_front();
@@ -266,7 +305,10 @@ impl Planner {
         let plans = &self.state().plans;
         let module = plans[..plans.partition_point(|module| module.first_id <= probe_id)].last()?;
         let index = (probe_id - module.first_id) as usize;
-        (index < module.plan.functions.len()).then(|| PlannedFunction { module: module.clone(), index })
+        (index < module.plan.functions.len()).then(|| PlannedFunction {
+            module: module.clone(),
+            index,
+        })
     }
 
     /// How often each function that has a counter has been called.
@@ -275,8 +317,12 @@ impl Planner {
         for module in &self.state().plans {
             let counters = module.counters.iter().flat_map(HitCounters::all);
             for (point, counter) in module.plan.points.iter().zip(counters) {
-                let function = module.plan.functions[point.function as usize].plain_name(&module.path);
-                all.push(CountedCalls { function, calls: counter.load(Relaxed) });
+                let function =
+                    module.plan.functions[point.function as usize].plain_name(&module.path);
+                all.push(CountedCalls {
+                    function,
+                    calls: counter.load(Relaxed),
+                });
             }
         }
         all
@@ -288,8 +334,14 @@ impl Planner {
         let Some(selection) = self.selection.as_ref().filter(|_| !state.plans.is_empty()) else {
             return;
         };
-        let names = || state.kept_open.iter().flat_map(|file| kymo_patch::function_names(file));
-        let mut complaints = selection.unmatched_patterns(names, &Vec::from_iter(state.loaded_paths.iter().cloned()));
+        let names = || {
+            state
+                .kept_open
+                .iter()
+                .flat_map(|file| kymo_patch::function_names(file))
+        };
+        let mut complaints = selection
+            .unmatched_patterns(names, &Vec::from_iter(state.loaded_paths.iter().cloned()));
         // A trigger may be a marked range, which needs no function.
         if complaints.is_empty() && state.next_id == 0 && self.trigger.is_none() {
             complaints.push("No function is selected. --simulate gives the reason for each".into());
@@ -297,7 +349,11 @@ impl Planner {
         if self.counts_progress {
             complaints = complaints.into_iter().filter_map(in_causal_terms).collect();
         }
-        state.reports.gaps.extend(complaints.into_iter().map(|text| Gap::new("nothing_selected", text)));
+        state.reports.gaps.extend(
+            complaints
+                .into_iter()
+                .map(|text| Gap::new("nothing_selected", text)),
+        );
     }
 }
 
@@ -313,7 +369,9 @@ fn in_causal_terms(complaint: String) -> Option<String> {
     let Some(rest) = complaint.strip_prefix("--function-include") else {
         return Some(complaint);
     };
-    let rest = rest.replace("--simulate lists all; an", "An").replace("--libraries", "--binary-scope");
+    let rest = rest
+        .replace("--simulate lists all; an", "An")
+        .replace("--libraries", "--binary-scope");
     Some(format!("--progress{rest}"))
 }
 
@@ -324,8 +382,14 @@ mod tests {
     #[test]
     fn a_causal_run_hears_of_its_own_flags() {
         let complaint = "--function-include 'f' matches nothing. Add --libraries";
-        assert_eq!(in_causal_terms(complaint.into()).unwrap(), "--progress 'f' matches nothing. Add --binary-scope");
-        assert_eq!(in_causal_terms("--libraries 'm' matches nothing".into()), None);
+        assert_eq!(
+            in_causal_terms(complaint.into()).unwrap(),
+            "--progress 'f' matches nothing. Add --binary-scope"
+        );
+        assert_eq!(
+            in_causal_terms("--libraries 'm' matches nothing".into()),
+            None
+        );
     }
 
     #[test]

@@ -49,26 +49,43 @@ impl ProcessCode {
                 module.state = None;
             }
         }
-        Self { modules, ..Self::default() }
+        Self {
+            modules,
+            ..Self::default()
+        }
     }
 
     /// Adds a binary, which replaces any that was loaded at its address before.
     pub fn add(&mut self, installed: InstalledModule) {
-        self.modules.retain(|module| module.start != installed.start);
+        self.modules
+            .retain(|module| module.start != installed.start);
         self.modules.push(installed);
     }
 
     /// Calls [`Self::switch`] if the code is behind `wanted_version`. A failure becomes a gap.
-    pub fn update(&mut self, pid: u32, wanted_version: u64, planner: &Planner, open_calls: impl FnOnce() -> FxHashSet<u32>) {
+    pub fn update(
+        &mut self,
+        pid: u32,
+        wanted_version: u64,
+        planner: &Planner,
+        open_calls: impl FnOnce() -> FxHashSet<u32>,
+    ) {
         let has_passed = |time| time <= Instant::now();
-        let is_due = self.modules.iter().any(|module| module.is_behind(wanted_version)) || self.recheck_at.is_some_and(has_passed);
+        let is_due = self
+            .modules
+            .iter()
+            .any(|module| module.is_behind(wanted_version))
+            || self.recheck_at.is_some_and(has_passed);
         if !is_due || !self.retry_at.is_none_or(has_passed) {
             return;
         }
         if let Err(error) = self.switch(pid, planner, open_calls) {
             self.retry_at = Some(Instant::now() + RETRY_DELAY);
             if !is_gone(pid) {
-                let text = format!("A process's functions were not patched or restored when due: {}", ptrace::explain(&error));
+                let text = format!(
+                    "A process's functions were not patched or restored when due: {}",
+                    ptrace::explain(&error)
+                );
                 planner.add_gap(Gap::new("patches_not_switched", text));
             }
         }
@@ -76,18 +93,38 @@ impl ProcessCode {
 
     /// Brings the code in line with what is wanted. `open_calls` gives the probe ids of the functions that
     /// are running, which stay patched through a pause so that their exits are seen.
-    pub fn switch(&mut self, pid: u32, planner: &Planner, open_calls: impl FnOnce() -> FxHashSet<u32>) -> io::Result<()> {
+    pub fn switch(
+        &mut self,
+        pid: u32,
+        planner: &Planner,
+        open_calls: impl FnOnce() -> FxHashSet<u32>,
+    ) -> io::Result<()> {
         let wanted = planner.wanted();
-        let open_calls = if wanted.is_paused { open_calls() } else { FxHashSet::default() };
+        let open_calls = if wanted.is_paused {
+            open_calls()
+        } else {
+            FxHashSet::default()
+        };
         self.recheck_at = (!open_calls.is_empty()).then(|| Instant::now() + RETRY_DELAY);
 
         let mut goals = Vec::new();
-        for (index, module) in self.modules.iter_mut().enumerate().filter(|(_, module)| module.can_switch()) {
-            let state = PatchState { version: wanted.version, is_patched: wanted.patches_of(&module.plan, &open_calls).into() };
+        for (index, module) in self
+            .modules
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, module)| module.can_switch())
+        {
+            let state = PatchState {
+                version: wanted.version,
+                is_patched: wanted.patches_of(&module.plan, &open_calls).into(),
+            };
             if is_in_state(module, &state, pid)? {
                 module.state = Some(state);
             } else {
-                goals.push(Goal { module: index, state });
+                goals.push(Goal {
+                    module: index,
+                    state,
+                });
             }
         }
         if goals.is_empty() {
@@ -96,9 +133,14 @@ impl ProcessCode {
 
         // A process that has called `exec` is not stopped for the binaries that it had before.
         let mut memory = Memory::open(pid)?;
-        let are_met = if goals.iter().any(|goal| self.modules[goal.module].has_trampolines(&mut memory)) {
+        let are_met = if goals
+            .iter()
+            .any(|goal| self.modules[goal.module].has_trampolines(&mut memory))
+        {
             tracing::debug!(pid, modules = goals.len(), "switching patches");
-            ptrace::with_threads_stopped(pid, &mut self.restarted_waits, |threads| meet_goals(pid, &self.modules, &goals, threads))?
+            ptrace::with_threads_stopped(pid, &mut self.restarted_waits, |threads| {
+                meet_goals(pid, &self.modules, &goals, threads)
+            })?
         } else {
             vec![false; goals.len()]
         };
@@ -127,7 +169,12 @@ fn is_in_state(module: &InstalledModule, goal: &PatchState, pid: u32) -> io::Res
 
 /// Changes the code of a stopped process, and says of each goal whether it is met. The threads are moved
 /// first, to places that are right both before and after the change.
-fn meet_goals(pid: u32, modules: &[InstalledModule], goals: &[Goal], threads: &mut [Stopped]) -> io::Result<Vec<bool>> {
+fn meet_goals(
+    pid: u32,
+    modules: &[InstalledModule],
+    goals: &[Goal],
+    threads: &mut [Stopped],
+) -> io::Result<Vec<bool>> {
     let mut memory = Memory::open(pid)?;
     let mut are_met = Vec::new();
     let mut planned: Vec<(&InstalledModule, Changes)> = Vec::new();
@@ -138,7 +185,13 @@ fn meet_goals(pid: u32, modules: &[InstalledModule], goals: &[Goal], threads: &m
         planned.extend(changes.map(|changes| (module, changes)));
     }
 
-    let safe_address = |pc| planned.iter().find_map(|(module, changes)| module.patches.resume_address(pc, |function| changes[function]));
+    let safe_address = |pc| {
+        planned.iter().find_map(|(module, changes)| {
+            module
+                .patches
+                .resume_address(pc, |function| changes[function])
+        })
+    };
     let mut stack = vec![0; SEARCHED_STACK];
     for thread in threads {
         if let Some(pc) = safe_address(thread.context.pc()) {

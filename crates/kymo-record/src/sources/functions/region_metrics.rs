@@ -13,18 +13,35 @@ pub(super) fn define(wanted: &[RegionMetric], part: &mut PartWriter) -> Vec<u8> 
     let mut metrics: Vec<Metric> = Vec::new();
     for metric in wanted {
         let (name, unit, mut needed) = match metric {
-            RegionMetric::BuiltIn(built_in) => (built_in.counter, built_in.unit, Ok(vec![Metric::built_in(built_in.source)])),
+            RegionMetric::BuiltIn(built_in) => (
+                built_in.counter,
+                built_in.unit,
+                Ok(vec![Metric::built_in(built_in.source)]),
+            ),
             RegionMetric::Event(event) => (&*event.name, event.unit(), event_metrics(event, part)),
         };
-        if needed.as_ref().is_ok_and(|needed| metrics.len() + needed.len() > MAX_METRICS) {
-            needed = Err(format!("at most {MAX_METRICS} metrics can be, and an event counts once for each kind of core"));
+        if needed
+            .as_ref()
+            .is_ok_and(|needed| metrics.len() + needed.len() > MAX_METRICS)
+        {
+            needed = Err(format!(
+                "at most {MAX_METRICS} metrics can be, and an event counts once for each kind of core"
+            ));
         }
         match needed {
             Ok(needed) => {
                 metrics.extend(needed);
-                counters.push(Counter { name: name.into(), unit: unit.into(), category: "host".into(), is_total: true });
+                counters.push(Counter {
+                    name: name.into(),
+                    unit: unit.into(),
+                    category: "host".into(),
+                    is_total: true,
+                });
             }
-            Err(cause) => part.add_gap(Gap::new("region_metric_refused", format!("{name} is not measured in regions: {cause}"))),
+            Err(cause) => part.add_gap(Gap::new(
+                "region_metric_refused",
+                format!("{name} is not measured in regions: {cause}"),
+            )),
         }
     }
     if !counters.is_empty() {
@@ -41,7 +58,11 @@ fn event_metrics(event: &Event, part: &mut PartWriter) -> Result<Vec<Metric>, St
     }
     let mut metrics = Vec::new();
     for (index, event) in parts.events.iter().enumerate() {
-        let kind = if index == 0 { MetricKind::Event } else { MetricKind::EventOnOtherCores };
+        let kind = if index == 0 {
+            MetricKind::Event
+        } else {
+            MetricKind::EventOnOtherCores
+        };
         metrics.push(Metric::event(kind, event.first_attributes()));
     }
     Ok(metrics)

@@ -86,7 +86,9 @@ impl FunctionSource {
 
     /// Returns true once, when the loading of the agent has ended.
     pub fn take_ended_injection(&mut self) -> bool {
-        self.injection.take_if(|thread| thread.is_finished()).is_some()
+        self.injection
+            .take_if(|thread| thread.is_finished())
+            .is_some()
     }
 
     /// Patches and restores functions in all processes, as they are wanted now.
@@ -98,8 +100,13 @@ impl FunctionSource {
         let version = self.planner.wanted_version();
         self.take_installed();
         for (pid, code) in &mut self.code {
-            if let Some(image) = processes.get(*pid).and_then(|process| process.image.as_ref()) {
-                code.update(*pid, version, &self.planner, || self.names.probe_ids(&image.open_names()));
+            if let Some(image) = processes
+                .get(*pid)
+                .and_then(|process| process.image.as_ref())
+            {
+                code.update(*pid, version, &self.planner, || {
+                    self.names.probe_ids(&image.open_names())
+                });
             }
         }
     }
@@ -109,22 +116,30 @@ impl FunctionSource {
         if let Some(thread) = self.injection.take() {
             let _ = thread.join();
         }
-        self.planner.change_wanted(|wanted| wanted.is_leaving = true);
+        self.planner
+            .change_wanted(|wanted| wanted.is_leaving = true);
         self.take_installed();
         for pid in processes.running().map(|process| process.record.pid) {
             if let Some(code) = self.code.get_mut(&pid)
                 && let Err(error) = restore(code, pid, &self.planner)
                 && !is_gone(pid)
             {
-                let text = format!("Process {pid} stays patched, and runs a little slower: {}", ptrace::explain(&error));
-                self.planner.add_gap(Gap::new("process_stays_patched", text));
+                let text = format!(
+                    "Process {pid} stays patched, and runs a little slower: {}",
+                    ptrace::explain(&error)
+                );
+                self.planner
+                    .add_gap(Gap::new("process_stays_patched", text));
             }
         }
     }
 
     fn take_installed(&mut self) {
         for installed in self.planner.take_installed() {
-            self.code.entry(installed.pid).or_default().add(installed.module);
+            self.code
+                .entry(installed.pid)
+                .or_default()
+                .add(installed.module);
         }
     }
 
@@ -152,7 +167,8 @@ impl Source for FunctionSource {
     }
 
     fn start(&mut self, start: &Start, recording: &mut Recording) {
-        self.encoded_metrics = region_metrics::define(&self.wanted_metrics, &mut recording.part).into();
+        self.encoded_metrics =
+            region_metrics::define(&self.wanted_metrics, &mut recording.part).into();
         if let Some(agent) = start.agent.filter(|_| start.is_attached) {
             match injection::start(start.pid, agent.into(), start.socket.into(), self.planner()) {
                 Ok(thread) => self.injection = Some(thread),
@@ -169,7 +185,10 @@ impl Source for FunctionSource {
             ProcessChange::ImageStarted(image) if image.has_rings => {
                 self.take_installed();
                 if let Some(parent) = image.forked_from.and_then(|parent| self.code.get(&parent)) {
-                    self.code.insert(image.pid, parent.copy_for_child(self.planner.wanted_version()));
+                    self.code.insert(
+                        image.pid,
+                        parent.copy_for_child(self.planner.wanted_version()),
+                    );
                 }
             }
             _ => {}
@@ -177,7 +196,11 @@ impl Source for FunctionSource {
     }
 
     /// Patches the process at the other end, on a thread of its own.
-    fn take_request(&mut self, request: AgentRequest, recording: &mut Recording) -> Option<AgentRequest> {
+    fn take_request(
+        &mut self,
+        request: AgentRequest,
+        recording: &mut Recording,
+    ) -> Option<AgentRequest> {
         if request.step != Step::Module {
             return Some(request);
         }
@@ -194,12 +217,18 @@ impl Source for FunctionSource {
         };
         if let Err(error) = thread::Builder::new().spawn(move || exchange.serve()) {
             let text = format!("A process ran untraced, as no thread could plan for it: {error}");
-            self.planner.add_gap(Gap::new("planning_thread_failed", text));
+            self.planner
+                .add_gap(Gap::new("planning_thread_failed", text));
         }
         None
     }
 
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         match message.id {
             MetricValues::ID => {
                 let values = items::<u64>(message.payload).take(MAX_METRICS);
@@ -208,14 +237,23 @@ impl Source for FunctionSource {
             }
             FiberStack::ID => {
                 let (FiberStack(stack), _) = message.decode()?;
-                sender.image.fibers.declare(stack.addresses().ok_or(BadMessage::Malformed)?);
+                sender
+                    .image
+                    .fibers
+                    .declare(stack.addresses().ok_or(BadMessage::Malformed)?);
             }
             SignalStack::ID => {
                 let (SignalStack(stack), _) = message.decode()?;
                 sender.stack()?.signal_stack = stack.addresses().ok_or(BadMessage::Malformed)?;
             }
             TracingSwitch::ID => {
-                let (TracingSwitch { is_on, is_inherited }, _) = message.decode()?;
+                let (
+                    TracingSwitch {
+                        is_on,
+                        is_inherited,
+                    },
+                    _,
+                ) = message.decode()?;
                 sender.stack()?.is_muted = is_on == 0;
                 recording.ring_losses.omits_entries = true;
                 if is_inherited != 0 {
@@ -224,7 +262,10 @@ impl Source for FunctionSource {
             }
             TracingNotice::ID => {
                 let (notice, error_number) = message.notice()?;
-                recording.part.add_gap(gap_for(notice, &io::Error::from_raw_os_error(error_number as i32)));
+                recording.part.add_gap(gap_for(
+                    notice,
+                    &io::Error::from_raw_os_error(error_number as i32),
+                ));
             }
             _ => return Err(BadMessage::UnknownId),
         }
@@ -232,7 +273,8 @@ impl Source for FunctionSource {
     }
 
     fn set_paused(&mut self, is_paused: bool, _: &mut Recording) {
-        self.planner.change_wanted(|wanted| wanted.is_paused = is_paused);
+        self.planner
+            .change_wanted(|wanted| wanted.is_paused = is_paused);
     }
 
     fn flush(&mut self, flush: Flush, processes: &Processes, recording: &mut Recording) {
@@ -267,7 +309,10 @@ fn gap_for(notice: TracingNotice, error: &io::Error) -> Gap {
     match notice {
         TracingNotice::NoCounter => Gap::new(
             "region_metric_refused",
-            format!("Some threads' regions lack an event of --region-metrics: {}", perf::explain(error)),
+            format!(
+                "Some threads' regions lack an event of --region-metrics: {}",
+                perf::explain(error)
+            ),
         ),
         TracingNotice::UnofferedModule => Gap::new(
             "late_library_not_traced",

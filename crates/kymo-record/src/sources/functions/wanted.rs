@@ -25,11 +25,14 @@ impl Wanted {
     /// whose exits are still to be recorded.
     pub fn patches_of(&self, module: &ModulePlan, open: &FxHashSet<u32>) -> Vec<bool> {
         let is_wanted = |probe_id| {
-            let is_traced = !self.retired.contains(&probe_id) && (!self.is_paused || open.contains(&probe_id));
+            let is_traced =
+                !self.retired.contains(&probe_id) && (!self.is_paused || open.contains(&probe_id));
             // Coverage counts the whole run, and not only its windows.
             !self.is_leaving && (is_traced || module.counters.is_some())
         };
         let probe_ids = (module.first_id..).take(module.plan.functions.len());
-        module.plan.with_dependencies(probe_ids.map(is_wanted).collect())
+        module
+            .plan
+            .with_dependencies(probe_ids.map(is_wanted).collect())
     }
 }

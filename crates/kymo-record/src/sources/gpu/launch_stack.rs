@@ -41,7 +41,8 @@ impl ArrivingStack {
     /// Appends the next Python frames.
     pub fn add_python_frames(&mut self, payload: &[u8]) {
         if self.python_frames.len() < MAX_FRAMES {
-            self.python_frames.extend(items(payload).map(Activation::decode));
+            self.python_frames
+                .extend(items(payload).map(Activation::decode));
         }
     }
 }
@@ -57,14 +58,19 @@ mod tests {
     #[test]
     fn words_land_at_their_offsets_with_zeros_between() {
         let mut stack = ArrivingStack::default();
-        stack.add_words(&[word(16, 7), word(0, 5)].concat()).unwrap();
+        stack
+            .add_words(&[word(16, 7), word(0, 5)].concat())
+            .unwrap();
         assert_eq!(Vec::from_iter(items::<u64>(&stack.bytes)), [5, 0, 7]);
     }
 
     #[test]
     fn a_word_far_up_the_stack_is_refused_without_taking_memory() {
         let mut stack = ArrivingStack::default();
-        assert_eq!(stack.add_words(&word(u64::MAX, 1)), Err(BadMessage::Malformed));
+        assert_eq!(
+            stack.add_words(&word(u64::MAX, 1)),
+            Err(BadMessage::Malformed)
+        );
         assert!(stack.bytes.is_empty());
     }
 

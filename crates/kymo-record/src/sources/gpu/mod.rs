@@ -102,7 +102,10 @@ impl GpuSource {
         // Answers come in order, so those for a process's earlier programs come first.
         let ended = self.ended.iter_mut().map(|ended| &mut ended.program);
         let waiting = ended.filter(|program| program.awaits_stacks());
-        if let Some(program) = waiting.chain(self.running.values_mut()).find(|program| program.pid == pid) {
+        if let Some(program) = waiting
+            .chain(self.running.values_mut())
+            .find(|program| program.pid == pid)
+        {
             program.take_stack(key, stack);
         }
     }
@@ -125,8 +128,13 @@ impl Source for GpuSource {
             recording.part.add_gap(gaps::attached_too_late());
         }
         // A launched program has inherited the recorder's environment.
-        let owner = if start.is_attached { start.pid } else { std::process::id() };
-        self.monitor.watch_amd(|name| proc::variable(owner, name), &mut recording.part);
+        let owner = if start.is_attached {
+            start.pid
+        } else {
+            std::process::id()
+        };
+        self.monitor
+            .watch_amd(|name| proc::variable(owner, name), &mut recording.part);
     }
 
     /// Answers whether a kernel's hardware counters are to be read.
@@ -135,19 +143,39 @@ impl Source for GpuSource {
             return Some(request);
         }
         let (_, symbol) = frames::receive::<KernelQuery>(&request.socket).ok()?;
-        let kernels = self.choices.counting.as_ref().and_then(GpuCounting::kernels);
-        let is_counted = kernels.is_some_and(|kernels| kernels.includes(&String::from_utf8_lossy(&symbol)));
+        let kernels = self
+            .choices
+            .counting
+            .as_ref()
+            .and_then(GpuCounting::kernels);
+        let is_counted =
+            kernels.is_some_and(|kernels| kernels.includes(&String::from_utf8_lossy(&symbol)));
         // A process that gets no answer says so itself.
-        let _ = frames::send(&request.socket, &KernelAnswer { is_counted: is_counted.into() }, &[], None);
+        let _ = frames::send(
+            &request.socket,
+            &KernelAnswer {
+                is_counted: is_counted.into(),
+            },
+            &[],
+            None,
+        );
         None
     }
 
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         if message.id.source() != gpu::SOURCE {
             return Err(BadMessage::UnknownId);
         }
         let program = self.running.entry(sender.image.id).or_insert_with(|| {
-            let settings = DecoderSettings { keeps_symbols: self.choices.mangled_kernels, counting: self.choices.counting.as_ref() };
+            let settings = DecoderSettings {
+                keeps_symbols: self.choices.mangled_kernels,
+                counting: self.choices.counting.as_ref(),
+            };
             GpuProgram::new(sender.image, settings, &mut recording.part)
         });
         if message.id != GpuNotice::ID {
@@ -156,7 +184,9 @@ impl Source for GpuSource {
             return program.message(message, sender, &mut self.monitor, recording);
         }
         match message.notice()? {
-            (GpuNotice::CuptiDropped, count) => self.dropped_by_cupti = self.dropped_by_cupti.saturating_add(count),
+            (GpuNotice::CuptiDropped, count) => {
+                self.dropped_by_cupti = self.dropped_by_cupti.saturating_add(count)
+            }
             (GpuNotice::NoUnifiedMemory, status) => program.decoder.refuse_unified_memory(status),
             (notice, number) => {
                 if let Some(gap) = gaps::of_notice(notice, number) {
@@ -177,7 +207,12 @@ impl Source for GpuSource {
         }
         for event in self.fetched.drain(..) {
             match event {
-                DeviceEvent::Reading { counter, device, time, value } => recording.add_reading(&counter, Owner::Device(device), time.0, value),
+                DeviceEvent::Reading {
+                    counter,
+                    device,
+                    time,
+                    value,
+                } => recording.add_reading(&counter, Owner::Device(device), time.0, value),
                 DeviceEvent::Gap(gap) => recording.part.add_gap(gap),
             }
         }
@@ -196,7 +231,10 @@ impl Source for GpuSource {
     }
 
     fn losses(&self) -> Losses {
-        Losses { events: self.dropped_by_cupti, ..Losses::default() }
+        Losses {
+            events: self.dropped_by_cupti,
+            ..Losses::default()
+        }
     }
 
     fn image_ended(&mut self, image: ImageId, end: u64, _: &mut Recording) {

@@ -69,7 +69,13 @@ impl GpuProgram {
     }
 
     /// Takes any GPU message but a notice.
-    pub fn message(&mut self, message: Message, sender: &mut Sender, monitor: &mut DeviceMonitor, recording: &mut Recording) -> Result<(), BadMessage> {
+    pub fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        monitor: &mut DeviceMonitor,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         let Message { id, payload, .. } = message;
         match id {
             StackPiece::ID => self.arriving_stack(sender).add_bytes(payload),
@@ -77,9 +83,16 @@ impl GpuProgram {
             PythonFrames::ID => self.arriving_stack(sender).add_python_frames(payload),
             LaunchStack::ID => self.unwind(message, sender, recording)?,
             _ => {
-                self.capture.take_if(|file| file.write_all(&kymo_gpu::capture::encode(id, payload)).is_err());
+                self.capture.take_if(|file| {
+                    file.write_all(&kymo_gpu::capture::encode(id, payload))
+                        .is_err()
+                });
                 self.code_copies.take(id, payload);
-                let mut context = DecoderContext { threads: sender.threads, monitor, recording };
+                let mut context = DecoderContext {
+                    threads: sender.threads,
+                    monitor,
+                    recording,
+                };
                 self.decoder.message(id, payload, &mut context);
             }
         }
@@ -91,13 +104,24 @@ impl GpuProgram {
     }
 
     /// Sends the stack that a thread has just completed to the sampler's thread, which unwinds it.
-    fn unwind(&mut self, message: Message, sender: &Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn unwind(
+        &mut self,
+        message: Message,
+        sender: &Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         let task = sender.task()?;
         let (LaunchStack { key }, registers) = message.decode()?;
         let key = self.decoder.stack_key(key);
-        let ArrivingStack { bytes, python_frames } = std::mem::take(self.arriving_stack(sender));
+        let ArrivingStack {
+            bytes,
+            python_frames,
+        } = std::mem::take(self.arriving_stack(sender));
         let state = [registers, &bytes].concat();
-        if recording.sampler.unwind_launch(message.time, task, key, state, python_frames) {
+        if recording
+            .sampler
+            .unwind_launch(message.time, task, key, state, python_frames)
+        {
             self.awaited_stacks += 1;
             self.decoder.await_stack(key);
         } else {
@@ -126,9 +150,16 @@ impl GpuProgram {
 fn create_capture(pid: u32, part: &mut PartWriter) -> Option<File> {
     let mut path = std::env::var_os(CAPTURE_VARIABLE)?;
     path.push(format!(".{pid}"));
-    let created = File::options().write(true).create_new(true).mode(0o600).open(&path);
+    let created = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&path);
     if let Err(error) = &created {
-        part.add_gap(Gap::new("gpu_capture_failed", format!("{CAPTURE_VARIABLE}: cannot create {path:?}: {error}")));
+        part.add_gap(Gap::new(
+            "gpu_capture_failed",
+            format!("{CAPTURE_VARIABLE}: cannot create {path:?}: {error}"),
+        ));
     }
     created.ok()
 }
@@ -155,6 +186,7 @@ impl Context for DecoderContext<'_> {
 
     fn thread(&mut self, tid: u32, Nanos(time): Nanos) -> ThreadId {
         let tid = self.threads.outer_id(tid);
-        self.threads.find_or_add(tid, "", time, &mut self.recording.part)
+        self.threads
+            .find_or_add(tid, "", time, &mut self.recording.part)
     }
 }

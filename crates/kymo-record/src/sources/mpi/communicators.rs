@@ -56,7 +56,14 @@ impl Communicators {
 
     /// Adds `MPI_COMM_WORLD`.
     pub fn add_world(&mut self, handle: u64) {
-        self.by_handle.insert(handle, Communicator { id: WORLD_ID, ranks: None, is_inter: false });
+        self.by_handle.insert(
+            handle,
+            Communicator {
+                id: WORLD_ID,
+                ranks: None,
+                is_inter: false,
+            },
+        );
     }
 
     /// Adds an MPI window for one-sided access, which has the ranks of its communicator.
@@ -73,7 +80,9 @@ impl Communicators {
             return;
         };
         duplicate.id = self.next_id(duplicate.id.into());
-        duplicate.ranks.get_or_insert_with(|| (0..world_size.min(MAX_RANKS) as i32).collect());
+        duplicate
+            .ranks
+            .get_or_insert_with(|| (0..world_size.min(MAX_RANKS) as i32).collect());
         self.by_handle.insert(handle, duplicate);
     }
 
@@ -82,12 +91,18 @@ impl Communicators {
         self.arriving.truncate(description.first_rank as usize);
         self.arriving.extend(members);
         let is_whole = self.arriving.len() as u64 == description.size;
-        let Some(origin) = CommunicatorOrigin::from_wire(description.origin as u32).filter(|_| is_whole) else {
+        let Some(origin) =
+            CommunicatorOrigin::from_wire(description.origin as u32).filter(|_| is_whole)
+        else {
             return;
         };
-        let group = fingerprint(&Vec::from_iter(self.arriving.iter().map(|rank| *rank as u64)));
+        let group = fingerprint(&Vec::from_iter(
+            self.arriving.iter().map(|rank| *rank as u64),
+        ));
         let ranks = Some(Arc::from(std::mem::take(&mut self.arriving)));
-        let is_known = self.get(description.handle).is_some_and(|known| known.ranks == ranks);
+        let is_known = self
+            .get(description.handle)
+            .is_some_and(|known| known.ranks == ranks);
         let id = match origin {
             CommunicatorOrigin::Found if is_known => return,
             CommunicatorOrigin::Found => id_of(group, 0),
@@ -97,7 +112,14 @@ impl Communicators {
             CommunicatorOrigin::Inter => id_of(0, 0),
         };
         let is_inter = origin == CommunicatorOrigin::Inter;
-        self.by_handle.insert(description.handle, Communicator { id, ranks, is_inter });
+        self.by_handle.insert(
+            description.handle,
+            Communicator {
+                id,
+                ranks,
+                is_inter,
+            },
+        );
     }
 
     fn next_id(&mut self, origin: u64) -> u32 {
@@ -117,7 +139,12 @@ mod tests {
     use super::*;
 
     fn create(all: &mut Communicators, handle: u64, members: &[i32]) -> u32 {
-        let description = CommunicatorRanks { handle, origin: CommunicatorOrigin::Created as u64, size: members.len() as u64, first_rank: 0 };
+        let description = CommunicatorRanks {
+            handle,
+            origin: CommunicatorOrigin::Created as u64,
+            size: members.len() as u64,
+            first_rank: 0,
+        };
         all.describe(description, members.iter().copied());
         all.get(handle).unwrap().id
     }
@@ -126,7 +153,10 @@ mod tests {
     fn ranks_agree_on_an_id_whatever_else_each_has_made() {
         let (mut first, mut second) = (Communicators::default(), Communicators::default());
         create(&mut first, 10, &[0, 2]);
-        assert_eq!(create(&mut first, 11, &[0, 1]), create(&mut second, 77, &[0, 1]));
+        assert_eq!(
+            create(&mut first, 11, &[0, 1]),
+            create(&mut second, 77, &[0, 1])
+        );
     }
 
     #[test]

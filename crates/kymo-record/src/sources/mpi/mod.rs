@@ -44,34 +44,52 @@ impl MpiSource {
 
 impl Source for MpiSource {
     fn libraries(&self) -> &'static [LibraryCategory] {
-        &[LibraryCategory { library: Library::MPI, category: Category::Mpi }]
+        &[LibraryCategory {
+            library: Library::MPI,
+            category: Category::Mpi,
+        }]
     }
 
     fn process_changed(&mut self, change: &ProcessChange, recording: &mut Recording) {
         let (executable, is_rank) = match change {
             ProcessChange::ImageStarted(image) => (&image.executable, image.is_rank),
-            ProcessChange::ProgramWithoutAgent { executable, is_rank } => (executable, *is_rank),
+            ProcessChange::ProgramWithoutAgent {
+                executable,
+                is_rank,
+            } => (executable, *is_rank),
             ProcessChange::Added { .. } => return,
         };
-        self.static_search.check(executable, is_rank, &mut recording.part);
+        self.static_search
+            .check(executable, is_rank, &mut recording.part);
     }
 
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         let image = &mut *sender.image;
         match message.id {
             MpiStarted::ID => {
                 let (started, _) = message.decode::<MpiStarted>()?;
-                image.mpi_rank = Some(MpiRank { rank: started.rank as u32, size: started.size as u32 });
+                image.mpi_rank = Some(MpiRank {
+                    rank: started.rank as u32,
+                    size: started.size as u32,
+                });
                 self.tracker(image.id).start(started);
                 self.suspects.clear(image.id.process);
             }
             CommunicatorRanks::ID => {
                 let (description, ranks) = message.decode()?;
-                self.tracker(image.id).communicators.describe(description, items(ranks));
+                self.tracker(image.id)
+                    .communicators
+                    .describe(description, items(ranks));
             }
             SuspectLibrary::ID => {
                 if image.mpi_rank.is_none() {
-                    self.suspects.add(image.id.process, image.pid, message.payload);
+                    self.suspects
+                        .add(image.id.process, image.pid, message.payload);
                 }
             }
             UnwrappedFunction::ID => _ = self.unwrapped.insert(text_before_zero(message.payload)),

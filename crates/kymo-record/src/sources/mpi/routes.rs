@@ -40,7 +40,8 @@ pub struct Route {
     /// The open receives that name this peer and tag, and have no number yet. The oldest is first.
     posted: VecDeque<Posting>,
     /// Where the messages' times are kept, if they are used to align the clocks of two hosts.
-    pub series: Option<SeriesId>, }
+    pub series: Option<SeriesId>,
+}
 
 impl Route {
     /// Notes a receive that will take one of the route's messages.
@@ -125,8 +126,15 @@ impl Routes {
             return None;
         }
         let series = series_of(key, rank, meetings);
-        let (index, _) = self.all.insert_full(key, Route { series, ..Route::default() });
-Some(index) }
+        let (index, _) = self.all.insert_full(
+            key,
+            Route {
+                series,
+                ..Route::default()
+            },
+        );
+        Some(index)
+    }
 }
 
 /// The series by which a route's messages align clocks.

@@ -49,7 +49,7 @@ impl Request {
 #[inline(always)]
 fn route_of(communicator: &Communicator, message: CallInfo, is_sent: bool) -> Option<RouteKey> {
     let peer = communicator.world_rank(message.peer)?;
-let tag = u32::try_from(message.tag).ok()?;
+    let tag = u32::try_from(message.tag).ok()?;
     Some(RouteKey {
         is_sent,
         peer,
@@ -115,7 +115,9 @@ impl CallTracker for MpiTracker {
         let call = CallContext { times, part };
         // Plain messages in the world are the most frequent calls, and need no lookup of a handle.
         if matches!(detail.operation, Operation::Send | Operation::Receive)
-            && self.started.is_some_and(|started| started.world == detail.communicator)
+            && self
+                .started
+                .is_some_and(|started| started.world == detail.communicator)
         {
             let key = RouteKey {
                 is_sent: detail.operation == Operation::Send,
@@ -171,8 +173,8 @@ impl MpiTracker {
             Operation::Collective => {
                 let &Communicator { id, is_inter, .. } = self.communicators.get(communicator)?;
                 // Only a collective that no rank can leave before all have come says anything of their clocks.
-let is_barrier = detail.tag == 1;
-if is_barrier && !is_inter {
+                let is_barrier = detail.tag == 1;
+                if is_barrier && !is_inter {
                     self.meetings
                         .add(Channel::Communicator(id), call.start_and_end(), call.part);
                 }
@@ -228,7 +230,8 @@ if is_barrier && !is_inter {
         }
         self.requests.insert(made.request, request);
         if made.operation == Operation::PostWithoutStatus
-            && !std::mem::replace(&mut self.has_reported_missing_status, true) {
+            && !std::mem::replace(&mut self.has_reported_missing_status, true)
+        {
             part.add_gap(Gap::new(
                 "mpi_status_missing",
                 "This MPI does not say what MPI_Isendrecv has received, so such a receive counts \
@@ -312,7 +315,8 @@ if is_barrier && !is_inter {
     /// The route of `key`. `None` for a wildcard, or if there is no room, which the message itself will report.
     #[inline(always)]
     fn route(&mut self, key: Option<RouteKey>) -> Option<&mut Route> {
-        let rank = self.started?.rank as u32; self.routes.find(key?, rank, &mut self.meetings)
+        let rank = self.started?.rank as u32;
+        self.routes.find(key?, rank, &mut self.meetings)
     }
 
     /// Numbers a message that has been sent or received, and returns its note.
@@ -340,10 +344,7 @@ if is_barrier && !is_inter {
             }
             (None, _) => {
                 self.overflow(call.part);
-                (
-                    0,
-                    series_of(key, rank, &mut self.meetings),
-                )
+                (0, series_of(key, rank, &mut self.meetings))
             }
         };
         if let Some(id) = series {

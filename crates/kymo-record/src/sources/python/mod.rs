@@ -90,34 +90,63 @@ impl PythonSource {
         }
     }
 
-    fn define(&mut self, definition: NameDefinition, tail: &[u8], sender: &mut Sender, recording: &mut Recording) {
+    fn define(
+        &mut self,
+        definition: NameDefinition,
+        tail: &[u8],
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) {
         let (name, path) = two_texts(tail);
         // The agent measures its hook with the functions of this file. Their calls are dropped, but they
         // must not be switched off, or they would cost nothing.
         if path == SPECIMEN_FILE.to_bytes() {
-            return sender.reader.named.define(definition.slot, Library::PYTHON, None);
+            return sender
+                .reader
+                .named
+                .define(definition.slot, Library::PYTHON, None);
         }
-        let function = PythonFunction { name, path: &String::from_utf8_lossy(path), first_line: (definition.address >> 32) as u32 };
+        let function = PythonFunction {
+            name,
+            path: &String::from_utf8_lossy(path),
+            first_line: (definition.address >> 32) as u32,
+        };
         let name = self.name_if_wanted(&function, recording);
-        sender.reader.named.define(definition.slot, Library::PYTHON, name);
+        sender
+            .reader
+            .named
+            .define(definition.slot, Library::PYTHON, name);
 
         let number = definition.address as u32 as usize;
         if (1..SWITCHES).contains(&number) {
             match name {
-                Some(name) => _ = self.names_by_number.entry(sender.image.id).or_default().insert(number, name),
+                Some(name) => {
+                    _ = self
+                        .names_by_number
+                        .entry(sender.image.id)
+                        .or_default()
+                        .insert(number, name)
+                }
                 None => sender.header.switch_off(number),
             }
         }
     }
 
-    fn name_if_wanted(&mut self, function: &PythonFunction, recording: &mut Recording) -> Option<NameId> {
+    fn name_if_wanted(
+        &mut self,
+        function: &PythonFunction,
+        recording: &mut Recording,
+    ) -> Option<NameId> {
         self.has_run = true;
         let Some(choice) = &self.choice else {
             return Some(function.store_name(recording));
         };
         let text = String::from_utf8_lossy(function.name);
         // A function that opens recording windows is always traced.
-        let is_trigger = choice.triggers.iter().any(|pattern| pattern.matches_function(&text));
+        let is_trigger = choice
+            .triggers
+            .iter()
+            .any(|pattern| pattern.matches_function(&text));
         if !is_trigger && !choice.includes(&text, function.path) {
             return None;
         }
@@ -136,7 +165,12 @@ impl Source for PythonSource {
         }
     }
 
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         match message.id {
             NameDefinition::ID => {
                 let (definition, tail) = message.decode::<NameDefinition>()?;
@@ -149,14 +183,25 @@ impl Source for PythonSource {
             }
             GreenletSwitch::ID => {
                 let (GreenletSwitch { from, to }, _) = message.decode()?;
-                let stack = &mut sender.reader.owner.as_mut().ok_or(BadMessage::NoThread)?.stack;
+                let stack = &mut sender
+                    .reader
+                    .owner
+                    .as_mut()
+                    .ok_or(BadMessage::NoThread)?
+                    .stack;
                 let is_recorded = recording.is_open_at(message.time) && !stack.is_muted;
-                let change = GreenletChange { from, to, time: message.time, is_recorded };
+                let change = GreenletChange {
+                    from,
+                    to,
+                    time: message.time,
+                    is_recorded,
+                };
                 sender.reader.named.python.change_greenlet(change, stack);
             }
             PythonCost::ID => {
                 let (PythonCost { whole, inside }, _) = message.decode()?;
-                self.probe_costs.store(CallCost { whole, inside }, recording);
+                self.probe_costs
+                    .store(CallCost { whole, inside }, recording);
             }
             PythonNotice::ID => recording.part.add_gap(gaps::of_notice(message.notice()?.0)),
             _ => return Err(BadMessage::UnknownId),
@@ -170,7 +215,11 @@ impl Source for PythonSource {
 
     fn finish(&mut self, recording: &mut Recording) {
         if self.choice.is_some() && !self.has_matched {
-            let gap = if self.has_run { gaps::nothing_matched() } else { gaps::no_python_ran() };
+            let gap = if self.has_run {
+                gaps::nothing_matched()
+            } else {
+                gaps::no_python_ran()
+            };
             recording.part.add_gap(gap);
         }
     }

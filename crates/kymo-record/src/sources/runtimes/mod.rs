@@ -9,7 +9,9 @@ use std::path::Path;
 
 use kymo_abi::config::AgentConfig;
 use kymo_abi::message::{AgentMessage, NoticeKind, two_texts};
-use kymo_abi::runtime::{Annotation, Library, NAME_SLOTS, NameDefinition, RuntimeNotice, ValueKind};
+use kymo_abi::runtime::{
+    Annotation, Library, NAME_SLOTS, NameDefinition, RuntimeNotice, ValueKind,
+};
 use kymo_config::Options;
 use kymo_store::{Category, Form, Gap, Note};
 
@@ -32,19 +34,41 @@ pub struct RuntimeSource {
 impl RuntimeSource {
     /// A source that knows no library yet.
     pub fn new(options: &Options) -> Self {
-        Self { libraries: Vec::new(), traces_locks: options.locks, nameless_regions: 0 }
+        Self {
+            libraries: Vec::new(),
+            traces_locks: options.locks,
+            nameless_regions: 0,
+        }
     }
 
-    fn define_name(&self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
-        let (NameDefinition { slot, library, address }, tail) = message.decode()?;
+    fn define_name(
+        &self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
+        let (
+            NameDefinition {
+                slot,
+                library,
+                address,
+            },
+            tail,
+        ) = message.decode()?;
         if slot >= NAME_SLOTS {
             return Err(BadMessage::Malformed);
         }
         let (text, path) = two_texts(tail);
         let known = self.libraries.iter().find(|known| known.library == library);
         let category = known.map_or(Category::User, |known| known.category);
-        let code = (address != 0).then(|| CodeAddress { pid: sender.image.pid, path: Path::new(OsStr::from_bytes(path)), address });
-        let name = recording.region_names.id(category, text, code, &mut recording.part);
+        let code = (address != 0).then(|| CodeAddress {
+            pid: sender.image.pid,
+            path: Path::new(OsStr::from_bytes(path)),
+            address,
+        });
+        let name = recording
+            .region_names
+            .id(category, text, code, &mut recording.part);
         sender.reader.named.define(slot, library, Some(name));
         Ok(())
     }
@@ -53,13 +77,34 @@ impl RuntimeSource {
 impl Source for RuntimeSource {
     fn libraries(&self) -> &'static [LibraryCategory] {
         &[
-            LibraryCategory { library: Library::OPENMP, category: Category::OpenMp },
-            LibraryCategory { library: Library::KOKKOS, category: Category::Kokkos },
-            LibraryCategory { library: Library::KOKKOS_SECTION, category: Category::Kokkos },
-            LibraryCategory { library: Library::PTHREAD, category: Category::Pthread },
-            LibraryCategory { library: Library::NUMA, category: Category::Numa },
-            LibraryCategory { library: Library::UCX, category: Category::Ucx },
-            LibraryCategory { library: Library::SHMEM, category: Category::Shmem },
+            LibraryCategory {
+                library: Library::OPENMP,
+                category: Category::OpenMp,
+            },
+            LibraryCategory {
+                library: Library::KOKKOS,
+                category: Category::Kokkos,
+            },
+            LibraryCategory {
+                library: Library::KOKKOS_SECTION,
+                category: Category::Kokkos,
+            },
+            LibraryCategory {
+                library: Library::PTHREAD,
+                category: Category::Pthread,
+            },
+            LibraryCategory {
+                library: Library::NUMA,
+                category: Category::Numa,
+            },
+            LibraryCategory {
+                library: Library::UCX,
+                category: Category::Ucx,
+            },
+            LibraryCategory {
+                library: Library::SHMEM,
+                category: Category::Shmem,
+            },
         ]
     }
 
@@ -67,7 +112,12 @@ impl Source for RuntimeSource {
         config.locks = self.traces_locks;
     }
 
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         match message.id {
             NameDefinition::ID => self.define_name(message, sender, recording)?,
             Annotation::ID => annotate(message, sender, recording)?,
@@ -86,22 +136,39 @@ impl Source for RuntimeSource {
 
     fn finish(&mut self, recording: &mut Recording) {
         let text = "name(s) of regions were null or empty, and stand as [unnamed]";
-        add_counted_gap(&mut recording.part, "nameless_regions", self.nameless_regions, text);
+        add_counted_gap(
+            &mut recording.part,
+            "nameless_regions",
+            self.nameless_regions,
+            text,
+        );
     }
 }
 
 /// Notes a named value on the sending thread's innermost region, if that is recorded.
-fn annotate(message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+fn annotate(
+    message: Message,
+    sender: &mut Sender,
+    recording: &mut Recording,
+) -> Result<(), BadMessage> {
     let (annotation, tail) = message.decode::<Annotation>()?;
     let named = &sender.reader.named;
-    let is_recorded = if annotation.is_call_argument != 0 { named.is_last_entry_recorded() } else { named.is_innermost_floating_recorded() };
+    let is_recorded = if annotation.is_call_argument != 0 {
+        named.is_last_entry_recorded()
+    } else {
+        named.is_innermost_floating_recorded()
+    };
     let regions = &mut sender.stack()?.regions;
     if !is_recorded || regions.place().is_none() {
         return Ok(());
     }
 
     let (name, text) = two_texts(tail);
-    let mut store_text = |text| recording.region_names.id(Category::Symbol, text, None, &mut recording.part);
+    let mut store_text = |text| {
+        recording
+            .region_names
+            .id(Category::Symbol, text, None, &mut recording.part)
+    };
     let form = match ValueKind::from_wire(annotation.kind).ok_or(BadMessage::Malformed)? {
         ValueKind::Signed => Some(Form::Signed),
         ValueKind::Unsigned => Some(Form::Unsigned),
@@ -109,7 +176,15 @@ fn annotate(message: Message, sender: &mut Sender, recording: &mut Recording) ->
         ValueKind::Address => Some(Form::Address),
         ValueKind::Text => None,
     };
-    let value = if form.is_some() { annotation.value } else { store_text(text).into() };
-    regions.note(Note::Annotation { name: store_text(name), form, value });
+    let value = if form.is_some() {
+        annotation.value
+    } else {
+        store_text(text).into()
+    };
+    regions.note(Note::Annotation {
+        name: store_text(name),
+        form,
+        value,
+    });
     Ok(())
 }

@@ -12,7 +12,9 @@ use kymo_abi::message::AgentMessage;
 use kymo_abi::timer::TimerSample;
 use kymo_config::Options;
 use kymo_linux::clock;
-use kymo_sampler::{Plan, Request, Sampler, SamplerEvent, SamplerHandle, SamplerCommand, SamplerQueue, ThreadChoice};
+use kymo_sampler::{
+    Plan, Request, Sampler, SamplerCommand, SamplerEvent, SamplerHandle, SamplerQueue, ThreadChoice,
+};
 use kymo_store::Gap;
 
 use super::source::{Losses, Source, Start, thread_failed};
@@ -82,7 +84,13 @@ impl Source for SamplingSource {
             return;
         };
         plan.store(&mut recording.part);
-        match Sampler::start(plan, self.threads.take(), start.pid, start.agent.map(Into::into), self.queue.clone()) {
+        match Sampler::start(
+            plan,
+            self.threads.take(),
+            start.pid,
+            start.agent.map(Into::into),
+            self.queue.clone(),
+        ) {
             Ok(sampler) => {
                 recording.sampler = sampler.handle.clone();
                 self.sampler = Some(sampler);
@@ -93,15 +101,28 @@ impl Source for SamplingSource {
 
     fn process_changed(&mut self, change: &ProcessChange, recording: &mut Recording) {
         if let ProcessChange::ImageStarted(image) = change {
-            recording.sampler.send(image.time, || SamplerCommand::Image { pid: image.pid, forked_from: image.forked_from });
+            recording
+                .sampler
+                .send(image.time, || SamplerCommand::Image {
+                    pid: image.pid,
+                    forked_from: image.forked_from,
+                });
         }
     }
 
-    fn message(&mut self, message: Message, sender: &mut Sender, recording: &mut Recording) -> Result<(), BadMessage> {
+    fn message(
+        &mut self,
+        message: Message,
+        sender: &mut Sender,
+        recording: &mut Recording,
+    ) -> Result<(), BadMessage> {
         if message.id != TimerSample::ID {
             return Err(BadMessage::UnknownId);
         }
-        let had_room = recording.sampler.unwind_sample(message.time, sender.task()?, message.payload);
+        let had_room =
+            recording
+                .sampler
+                .unwind_sample(message.time, sender.task()?, message.payload);
         self.lost_samples += u64::from(!had_room);
         Ok(())
     }
@@ -129,7 +150,10 @@ impl Source for SamplingSource {
     }
 
     fn losses(&self) -> Losses {
-        Losses { samples: self.lost_samples, ..Losses::default() }
+        Losses {
+            samples: self.lost_samples,
+            ..Losses::default()
+        }
     }
 
     fn stop(&mut self, exit: Option<CommandExit>, recording: &mut Recording) {
@@ -137,7 +161,10 @@ impl Source for SamplingSource {
         if let Some(sampler) = self.sampler.take() {
             // The command's CPU time cannot be split between the times that were recorded and the rest.
             let whole_exit = exit.filter(|_| recording.part.keeps_everything());
-            sampler.finish(whole_exit.map(|exit| clock::cpu_time_in(&exit.usage)), &self.queue);
+            sampler.finish(
+                whole_exit.map(|exit| clock::cpu_time_in(&exit.usage)),
+                &self.queue,
+            );
         }
         if self.misses_kernel
             && let Some(gap) = exit.and_then(|exit| unsampled_kernel(&exit.usage))

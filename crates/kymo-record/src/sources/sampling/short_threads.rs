@@ -29,7 +29,11 @@ struct Life {
 impl ShortThreads {
     /// Matches the threads that start and end in `fresh`, and returns the events that can be stored now.
     /// All that the processes themselves wrote before those events must have been taken.
-    pub fn match_threads(&mut self, fresh: Vec<SamplerEvent>, processes: &mut Processes) -> Vec<SamplerEvent> {
+    pub fn match_threads(
+        &mut self,
+        fresh: Vec<SamplerEvent>,
+        processes: &mut Processes,
+    ) -> Vec<SamplerEvent> {
         let first_fresh = self.held_back.len();
         let mut events = std::mem::take(&mut self.held_back);
         events.extend(fresh);
@@ -56,7 +60,12 @@ fn unmatched_lives(events: &[SamplerEvent], processes: &mut Processes) -> Vec<Li
         match *event {
             SamplerEvent::ThreadStart { task, time, .. } if is_unmatched(task, processes) => {
                 unended.insert(task, lives.len());
-                lives.push(Life { task, position, start: time, end: None });
+                lives.push(Life {
+                    task,
+                    position,
+                    start: time,
+                    end: None,
+                });
             }
             SamplerEvent::ThreadEnd { task, time, .. } => {
                 if let Some(index) = unended.remove(&task) {
@@ -70,6 +79,8 @@ fn unmatched_lives(events: &[SamplerEvent], processes: &mut Processes) -> Vec<Li
 }
 
 fn is_unmatched(task: Task, processes: &mut Processes) -> bool {
-    let ids = processes.get_mut(task.pid).and_then(|process| process.threads.inner_ids.as_mut());
+    let ids = processes
+        .get_mut(task.pid)
+        .and_then(|process| process.threads.inner_ids.as_mut());
     ids.is_some_and(|ids| !ids.knows_outer(task.tid))
 }

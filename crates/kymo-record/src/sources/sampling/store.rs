@@ -2,7 +2,10 @@
 
 use kymo_linux::proc::Task;
 use kymo_sampler::SamplerEvent;
-use kymo_store::{Category, Declaration, Frame, FrameKind, LocationId, Observation, Owner, PartWriter, Sample, Span};
+use kymo_store::{
+    Category, Declaration, Frame, FrameKind, LocationId, Observation, Owner, PartWriter, Sample,
+    Span,
+};
 use kymo_symbols::SourceFrame;
 
 use crate::process::table::Processes;
@@ -17,26 +20,50 @@ pub fn store_event(event: SamplerEvent, processes: &mut Processes, recording: &m
     let part = &mut recording.part;
     match event {
         SamplerEvent::Sample(pid, sample) => {
-            if let Some(thread) = processes.thread(Task { pid, tid: sample.thread.0 }) {
+            if let Some(thread) = processes.thread(Task {
+                pid,
+                tid: sample.thread.0,
+            }) {
                 recording.add_observation(Observation::Sample(Sample { thread, ..sample }));
             }
         }
         SamplerEvent::Span(pid, span) => {
-            if let Some(thread) = processes.thread(Task { pid, tid: span.thread.0 }) {
+            if let Some(thread) = processes.thread(Task {
+                pid,
+                tid: span.thread.0,
+            }) {
                 recording.add_observation(Observation::Span(Span { thread, ..span }));
             }
         }
-        SamplerEvent::Reading { counter, task, time, value } => {
+        SamplerEvent::Reading {
+            counter,
+            task,
+            time,
+            value,
+        } => {
             if let Some(thread) = processes.thread(task) {
                 recording.add_reading(&counter, Owner::Thread(thread), time, value);
             }
         }
         SamplerEvent::Location(module, address) => part.add_location(&module, address),
-        SamplerEvent::Frames(location, frames) => describe_location(location, frames, FrameKind::Native, part),
-        SamplerEvent::PythonFrame(location, frame) => describe_location(location, vec![frame], FrameKind::Python, part),
+        SamplerEvent::Frames(location, frames) => {
+            describe_location(location, frames, FrameKind::Native, part)
+        }
+        SamplerEvent::PythonFrame(location, frame) => {
+            describe_location(location, vec![frame], FrameKind::Python, part)
+        }
         SamplerEvent::Path(path) => part.add_path(path),
-        SamplerEvent::ProcessStart { pid, parent_pid, time } => processes.note_fork(pid, parent_pid, time, part),
-        SamplerEvent::Exec { pid, name, arguments, time } => processes.note_exec(pid, name, arguments, time, part),
+        SamplerEvent::ProcessStart {
+            pid,
+            parent_pid,
+            time,
+        } => processes.note_fork(pid, parent_pid, time, part),
+        SamplerEvent::Exec {
+            pid,
+            name,
+            arguments,
+            time,
+        } => processes.note_exec(pid, name, arguments, time, part),
         SamplerEvent::ProcessEnd { pid, time } => {
             if let Some(process) = processes.get_mut(pid) {
                 process.last_thread_end = Some(time);
@@ -57,7 +84,9 @@ pub fn store_event(event: SamplerEvent, processes: &mut Processes, recording: &m
                 process.threads.end(task.tid, name, time, part);
             }
         }
-        SamplerEvent::LaunchStack { pid, key, stack } => recording.unwound_launches.push(UnwoundLaunch { pid, key, stack }),
+        SamplerEvent::LaunchStack { pid, key, stack } => recording
+            .unwound_launches
+            .push(UnwoundLaunch { pid, key, stack }),
         SamplerEvent::Gap(gap) => part.add_gap(gap),
         SamplerEvent::Horizon(time) => processes.sampled_until = Some(time),
         // The caller keeps these counts.
@@ -68,13 +97,23 @@ pub fn store_event(event: SamplerEvent, processes: &mut Processes, recording: &m
 fn is_definition(event: &SamplerEvent) -> bool {
     matches!(
         event,
-        SamplerEvent::Location(..) | SamplerEvent::Frames(..) | SamplerEvent::PythonFrame(..) | SamplerEvent::Path(_) | SamplerEvent::ProcessStart { .. } | SamplerEvent::ThreadStart { .. }
+        SamplerEvent::Location(..)
+            | SamplerEvent::Frames(..)
+            | SamplerEvent::PythonFrame(..)
+            | SamplerEvent::Path(_)
+            | SamplerEvent::ProcessStart { .. }
+            | SamplerEvent::ThreadStart { .. }
     )
 }
 
 /// Stores the functions at a location, the innermost first. The outermost is of `kind`, and the others are
 /// inlined into it.
-fn describe_location(location: LocationId, frames: Vec<SourceFrame>, kind: FrameKind, part: &mut PartWriter) {
+fn describe_location(
+    location: LocationId,
+    frames: Vec<SourceFrame>,
+    kind: FrameKind,
+    part: &mut PartWriter,
+) {
     let Some(module) = part.module_of(location) else {
         return;
     };
@@ -84,11 +123,22 @@ fn describe_location(location: LocationId, frames: Vec<SourceFrame>, kind: Frame
         let file = frame.file.map(|file| part.name(Category::Symbol, &file));
         let declared_file = match kind {
             FrameKind::Python => file,
-            _ => frame.declared_file.map(|file| part.name(Category::Symbol, &file)),
+            _ => frame
+                .declared_file
+                .map(|file| part.name(Category::Symbol, &file)),
         };
-        let declaration = Declaration { module, file: declared_file, line: frame.first_line, address: 0 };
+        let declaration = Declaration {
+            module,
+            file: declared_file,
+            line: frame.first_line,
+            address: 0,
+        };
         stored.push(Frame {
-            kind: if index + 1 < count { FrameKind::Inlined } else { kind },
+            kind: if index + 1 < count {
+                FrameKind::Inlined
+            } else {
+                kind
+            },
             function: part.function(Category::Symbol, &frame.function, declaration),
             file,
             line: frame.line,

@@ -12,6 +12,9 @@ pub struct VaApiSource;
 
 impl Source for VaApiSource {
     fn libraries(&self) -> &'static [LibraryCategory] {
-        &[LibraryCategory { library: kymo_abi::va_api::LIBRARY, category: Category::VaApi }]
+        &[LibraryCategory {
+            library: kymo_abi::va_api::LIBRARY,
+            category: Category::VaApi,
+        }]
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 
-use kymo_gpu::{Context, Decoder, Definitions, Formulas, capture};
 use kymo_devices::disassembly::{CodeCopies, Disassembly};
+use kymo_gpu::{Context, Decoder, Definitions, Formulas, capture};
 use kymo_store::{Anchor, Destination, Host, Nanos, PartWriter, Process, Thread, ThreadId, Ticks};
 
 use super::{Folder, Recorded, repository, tool};
@@ -37,7 +37,8 @@ impl Context for Replay {
 
     fn time(&mut self, Ticks(ticks): Ticks) -> Nanos {
         let time = (u128::from(ticks) * 1000 / u128::from(self.ticks_per_micro)) as u64;
-        self.latest = self.latest.max(time); Nanos(time)
+        self.latest = self.latest.max(time);
+        Nanos(time)
     }
 
     fn thread(&mut self, tid: u32, start: Nanos) -> ThreadId {
@@ -110,8 +111,10 @@ impl<'a> Capture<'a> {
             name: name.into(),
             ..Process::default()
         };
-        let (mut decoder, mut copies) =
-            (Decoder::new(part.add_process(&process)), CodeCopies::default());
+        let (mut decoder, mut copies) = (
+            Decoder::new(part.add_process(&process)),
+            CodeCopies::default(),
+        );
         if !counters.is_empty() {
             let names = Vec::from_iter(counters.iter().map(|it| it.to_string()));
             let formulas = Formulas::new(
