@@ -1,7 +1,6 @@
 //! Helpers for unit tests: a recording in a temporary folder, and made-up ring records.
 
-use kymo_abi::message::MessageId;
-use kymo_abi::record::{RECORD_BYTES, RecordKind, RingRecord};
+use kymo_abi::record::{RecordKind, RingRecord};
 use kymo_store::{
     Anchor, Destination, Host, NameId, Nanos, PartWriter, RegionStream, Run, ThreadId,
 };
@@ -88,17 +87,4 @@ pub fn entry(id: u32, value: u64) -> RingRecord {
 /// An exit record without a time.
 pub fn exit(id: u32, value: u64) -> RingRecord {
     RingRecord::new(RecordKind::Exit.site(id), value, 0)
-}
-
-/// The records that carry one message.
-pub fn message(id: MessageId, payload: &[u8], ticks: u64) -> Vec<RingRecord> {
-    let site = RecordKind::Message.site(id.to_wire());
-    let mut records = vec![RingRecord::new(site, payload.len() as u64, ticks)];
-    for chunk in payload.chunks(RECORD_BYTES) {
-        let mut bytes = [0; RECORD_BYTES];
-        bytes[..chunk.len()].copy_from_slice(chunk);
-        let both = u128::from_le_bytes(bytes);
-        records.push(RingRecord([both as u64, (both >> 64) as u64]));
-    }
-    records
 }

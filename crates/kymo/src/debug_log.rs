@@ -45,7 +45,7 @@ fn parse_targets(text: &str) -> Result<Targets, Usage> {
 
 /// Begins a line. The lines of a job's ranks, and of a recorder's helper processes, share one stderr.
 fn write_time_and_pid(line: &mut Writer) -> fmt::Result {
-    let seconds = u64::from(kymo_linux::clock::now()) as f64 / 1e9;
+    let seconds = kymo_linux::clock::now() as f64 / 1e9;
     write!(line, "{seconds:.6} [{}]", std::process::id())
 }
 

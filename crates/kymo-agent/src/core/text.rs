@@ -149,10 +149,10 @@ pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
 /// # Safety
 /// `first` is null, or has that many.
 pub unsafe fn list<'a, T>(first: *const T, count: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if first.is_null() {
         &[]
     } else {
+        // SAFETY: the caller's promise.
         unsafe { core::slice::from_raw_parts(first, count) }
     }
 }

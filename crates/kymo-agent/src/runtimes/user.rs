@@ -184,8 +184,8 @@ unsafe fn annotate(&Annotation { name, kind, value }: &Annotation) {
 /// These are markers as NVTX's are, so that GPU work can be put under them.
 pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
     let has_text = !matches!(kind, MarkerKind::Pop | MarkerKind::End);
-    // SAFETY: those calls take a C string.
     let text = if has_text {
+        // SAFETY: those calls take a C string.
         unsafe { bytes(call.word(0) as *const c_char) }
     } else {
         &[]

@@ -150,7 +150,7 @@ impl ChoiceChecker<'_> {
         // Someone who leaves the suffix out most likely wants the sum.
         let lacks_only_suffix = is_stem_right && name == stem && !hardware.is_empty();
         let suffix = if lacks_only_suffix { ".sum" } else { "" };
-        near_names(&format!("{name}{suffix}"), candidates.into_iter()).join(", ")
+        near_names(&format!("{name}{suffix}"), candidates).join(", ")
     }
 }
 

@@ -6,6 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::str::FromStr;
 
+use kymo_input::range_list::RangeSyntax;
+
 /// The contents of a file. A thread's name can hold any bytes, so invalid UTF-8 is replaced.
 pub fn text(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(path).ok()?).into())
@@ -42,11 +44,7 @@ pub fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
 
 /// The members of a list such as `0-3,8`.
 pub fn ranges(list: &str) -> Option<Vec<std::ops::RangeInclusive<u32>>> {
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    list.trim().split(',').map(range).collect()
+    RangeSyntax::IDS.parse_list(list.trim()).ok()
 }
 
 /// A key that tells one file from another, and from its own earlier contents.

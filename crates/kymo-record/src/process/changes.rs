@@ -3,8 +3,6 @@
 
 use std::path::PathBuf;
 
-use kymo_store::ProcessId;
-
 /// Something that has happened to a profiled process.
 pub enum ProcessChange {
     /// A process has become known.

@@ -145,8 +145,8 @@ impl Names {
 /// If `ask` returns zero, it has pointed its first argument at a static C string.
 unsafe fn static_text(ask: impl FnOnce(*mut *const c_char, *mut u64) -> Status) -> &'static [u8] {
     let (mut name, mut length) = (null(), 0);
-    // SAFETY: the caller's promise.
     if ask(&mut name, &mut length) == 0 {
+        // SAFETY: the caller's promise.
         unsafe { bytes(name) }
     } else {
         &[]

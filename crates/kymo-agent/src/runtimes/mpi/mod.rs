@@ -37,10 +37,10 @@ pub fn can_wrap(module: &Module) -> bool {
 /// # Safety
 /// `array` is null, or has an `int` of this index.
 unsafe fn int_at(array: usize, index: usize) -> i32 {
-    // SAFETY: the caller's promise.
     if array == 0 {
         0
     } else {
+        // SAFETY: the caller's promise.
         unsafe { *(array as *const i32).add(index) }
     }
 }
@@ -50,10 +50,10 @@ unsafe fn int_at(array: usize, index: usize) -> i32 {
 /// # Safety
 /// That argument is null, or has a handle of this index.
 unsafe fn pointee(call: &Call, abi: &Abi, argument: u8, index: usize) -> Handle {
-    // SAFETY: the caller's promise.
     if call.word(argument) == 0 {
         0
     } else {
+        // SAFETY: the caller's promise.
         unsafe { abi.handle_in(call.word(argument), index) }
     }
 }

@@ -245,8 +245,8 @@ fn encode(patches: &Patches, is_patched: &[bool]) -> Vec<u8> {
     for edit in patches.edits().filter(|edit| is_patched[edit.function]) {
         CodePatch {
             address: edit.address,
-            old: &edit.old,
-            new: &edit.new,
+            old: edit.old,
+            new: edit.new,
         }
         .encode(&mut payload);
     }

@@ -117,7 +117,7 @@ impl ModulePlan {
         let text = format!(
             "{count} block(s) of {path} have no room for a counter, and are left out of its coverage"
         );
-        (count > 0).then(|| Gap::counted("blocks_not_counted", count as u64, text))
+        (count > 0).then(|| Gap::counted("blocks_not_counted", count, text))
     }
 }
 

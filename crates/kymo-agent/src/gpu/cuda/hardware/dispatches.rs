@@ -191,8 +191,8 @@ impl<'a> Waiter<'a> {
     }
 
     fn fence(&self) -> Option<Fence> {
-        // SAFETY: a launch runs in this context, whose end drops the fence.
         let make = || {
+            // SAFETY: a launch runs in this context, whose end drops the fence.
             unsafe { Fence::new(self.context()) }
                 .map_err(|it| self.fail(it))
                 .ok()
