@@ -142,6 +142,10 @@ impl Sources {
             recording.part.add_gap(gap);
             self.budget = None;
         }
+        // A function's entry is unpatched before its exits, which then have no match.
+        if self.functions.names.has_retired() {
+            recording.ring_losses.omits_entries = true;
+        }
     }
 }
 

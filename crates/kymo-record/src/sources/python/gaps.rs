@@ -22,7 +22,7 @@ pub fn of_notice(notice: PythonNotice) -> Gap {
              some are missing. Raise ulimit -s or threading.stack_size, or use Python 3.12 or later",
         ),
         PythonNotice::InlinedSubscripts => Gap::new(
-            "python_subscripts_hidden",
+            "python_subscripts_missing",
             "Most calls of __getitem__ methods are missing, as Python 3.11.0 to 3.11.3 hide them \
              from tools. Use 3.11.4 or later",
         ),
