@@ -63,7 +63,7 @@ pub fn merge(
     let mut evaluators_left = count_evaluators(native);
     let mut evaluations = python.evaluations.iter();
     // The evaluators of these are among the native frames that are missing.
-    let cut_off = if is_whole {
+    let cut_off = if is_whole || is_between_greenlets(native) {
         0
     } else {
         evaluations.len().saturating_sub(evaluators_left)
@@ -88,6 +88,13 @@ pub fn merge(
         }
     }
     (merged, is_whole)
+}
+
+/// Whether the thread is in greenlet's code with no Python frame in sight. Frames that were read a
+/// moment later may then be those of the next greenlet.
+fn is_between_greenlets(native: &[NativeFrame]) -> bool {
+    let has = |role| native.iter().any(|frame| frame.role == role);
+    has(Role::Greenlet) && !has(Role::Evaluator)
 }
 
 /// The index of the frame that started the running greenlet. The frames outside it are those of
@@ -144,6 +151,12 @@ mod tests {
             merged(&CALLBACK, [true, false], &[&[12]]),
             (vec![12, 0], false)
         );
+    }
+
+    #[test]
+    fn a_greenlet_that_is_starting_does_not_get_its_later_frames() {
+        let starting = merged(&[Foreign, Greenlet, Foreign], [false, true], &[&[10, 11]]);
+        assert_eq!(starting, (vec![2, 1, 0], false));
     }
 
     #[test]
