@@ -6,14 +6,12 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
 
-use kymo_abi::causal::CausalNotice;
-use kymo_abi::causal::{ExperimentState, SIGNAL};
+use kymo_abi::causal::{CausalNotice, ExperimentState, SIGNAL};
 
-use super::{catch_up, exclusively, lab};
+use super::{catch_up, exclusively, lab, own_subject};
 use crate::core::sys::syscall;
 use crate::core::thread;
-use crate::runtimes::Shape::Causal;
-use crate::runtimes::wrappers::Call;
+use crate::runtimes::call::Call;
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -34,27 +32,6 @@ pub enum Shape {
     /// It sets a signal's handler. With true, a null second argument only asks for it.
     Handles(bool),
 }
-
-#[rustfmt::skip]
-pub const FUNCTIONS: &[(crate::runtimes::Shape, &str)] = &[
-    (Causal(Shape::Wakes), "pthread_mutex_unlock pthread_rwlock_unlock pthread_spin_unlock pthread_cond_signal
-        pthread_cond_broadcast pthread_kill pthread_sigqueue sem_post kill sigqueue mtx_unlock cnd_signal cnd_broadcast"),
-    (Causal(Shape::Waits(0)), "pthread_join pthread_timedjoin_np pthread_clockjoin_np pthread_mutex_lock
-        pthread_mutex_timedlock pthread_mutex_clocklock pthread_rwlock_rdlock pthread_rwlock_timedrdlock
-        pthread_rwlock_clockrdlock pthread_rwlock_wrlock pthread_rwlock_timedwrlock pthread_rwlock_clockwrlock
-        pthread_cond_wait pthread_cond_timedwait pthread_cond_clockwait sem_wait sem_timedwait sem_clockwait
-        sigwait mtx_lock mtx_timedlock cnd_wait cnd_timedwait"),
-    (Causal(Shape::Waits(i32::MAX)), "wait waitpid waitid wait3 wait4 sigwaitinfo sigtimedwait"),
-    (Causal(Shape::Meets), "pthread_barrier_wait"),
-    (Causal(Shape::Reads(true)), "read __read_chk readv recv __recv_chk recvfrom __recvfrom_chk recvmsg accept accept4 eventfd_read"),
-    (Causal(Shape::Reads(false)), "poll __poll_chk ppoll __ppoll_chk select pselect epoll_wait epoll_pwait epoll_pwait2"),
-    (Causal(Shape::Writes), "write writev send sendto sendmsg connect eventfd_write"),
-    (Causal(Shape::Sleeps), "sleep usleep nanosleep clock_nanosleep"),
-    (Causal(Shape::Any), "syscall"),
-    (Causal(Shape::Masks), "sigprocmask pthread_sigmask"),
-    (Causal(Shape::Handles(true)), "sigaction"),
-    (Causal(Shape::Handles(false)), "signal __sysv_signal"),
-];
 
 /// # Safety
 /// `call` is the program's call of a function with this shape.
@@ -100,7 +77,7 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
 #[inline]
 fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
     catch_up();
-    let is_waiting = &crate::core::arch::thread().causal.is_waiting;
+    let is_waiting = &own_subject().is_waiting;
     is_waiting.set(true);
     let result = call.forward();
     if lab().is_some_and(|lab| lab.owed(super::settled()) > 0) {

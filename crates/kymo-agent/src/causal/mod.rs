@@ -2,7 +2,8 @@
 
 pub mod blocking;
 mod clock;
-mod points;
+pub mod points;
+pub mod source;
 
 use core::cell::Cell;
 use core::ffi::{CStr, c_int, c_void};
@@ -10,14 +11,12 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicPtr, compiler_fence};
 
 use clock::Clock;
-use kymo_abi::causal::CausalNotice;
-use kymo_abi::causal::{ExperimentState, SIGNAL};
-pub use points::visit;
+use kymo_abi::causal::{CausalNotice, ExperimentState, SIGNAL};
 
-use crate::core::config;
+use crate::core::arch::zeroed_thread_local;
 use crate::core::sys::{self, Descriptor, syscall};
 use crate::core::text::Text;
-use crate::core::{arch, thread};
+use crate::core::{config, thread};
 
 /// A sample stands for the CPU time since the last, unless the signal was held up for longer than this.
 const MOST_A_SAMPLE: u64 = 20_000_000;
@@ -38,6 +37,11 @@ pub struct Subject {
     is_busy: Cell<bool>,
     /// Whether it is in a call that may wait. Until that returns, it is not known what it owes.
     is_waiting: Cell<bool>,
+}
+
+zeroed_thread_local! {
+    /// The calling thread's part in the experiments.
+    unsafe fn own_subject() -> Subject = "kymo_causal_subject";
 }
 
 /// `None` unless this is a causal run.
@@ -109,14 +113,14 @@ fn map(path: &CStr) -> sys::Result<*mut ExperimentState> {
 
 /// For a thread that is about to be created.
 pub fn settled() -> u64 {
-    arch::thread().causal.settled.get()
+    own_subject().settled.get()
 }
 
 /// Also for the thread of a forked child, which inherits no clock.
 pub fn start_thread(settled: u64) {
     let Some(lab) = lab() else { return };
     thread::inside_agent(|thread| {
-        let own = &thread.causal;
+        let own = own_subject();
         own.settled.set(settled);
         own.pid.set(sys::pid());
         own.cpu_time.set(sys::thread_cpu_time());
@@ -150,7 +154,7 @@ pub fn catch_up() {
 }
 
 fn exclusively(work: impl FnOnce(&Subject, &ExperimentState)) {
-    let own = &arch::thread().causal;
+    let own = own_subject();
     if let Some(lab) = lab().filter(|_| own.pid.get() != 0 && !own.is_busy.replace(true)) {
         compiler_fence(SeqCst);
         work(own, lab);
@@ -200,5 +204,5 @@ unsafe extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut 
             own.pause(lab);
         }
     });
-    arch::thread().causal.clock.rewind();
+    own_subject().clock.rewind();
 }

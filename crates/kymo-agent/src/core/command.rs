@@ -3,8 +3,7 @@
 
 use core::ffi::c_char;
 
-use crate::core::config::entries;
-use crate::core::text::bytes;
+use crate::core::text::{bytes, entries};
 
 #[derive(Clone, Copy)]
 pub struct Command {

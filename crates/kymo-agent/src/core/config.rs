@@ -10,7 +10,7 @@ use kymo_abi::config::RECORDER_VARIABLE;
 use kymo_abi::handshake::{INJECTION_VARIABLES, RANK_VARIABLES};
 
 use crate::core::command::Command;
-use crate::core::text::{Text, split_at_last};
+use crate::core::text::{Text, entries, split_at_last, value_of};
 use crate::core::{executable, sys};
 
 const MAX_RECORDER_ENTRY: usize = 4096;
@@ -109,11 +109,6 @@ static CONFIG: WrittenAtLoad = WrittenAtLoad(UnsafeCell::new(Config {
     texts: Text::EMPTY,
 }));
 
-/// That of the last recorder to attach, or else of the one that launched the program.
-pub fn socket_name() -> Option<&'static [u8]> {
-    crate::tracing::attach::socket_name().or_else(|| settings().socket)
-}
-
 pub fn get() -> &'static Config {
     // SAFETY: see `WrittenAtLoad`.
     unsafe { &*CONFIG.0.get() }
@@ -173,16 +168,6 @@ pub unsafe fn load(environment: *const *const c_char, command: Option<Command>) 
     config.identity = start..texts.as_bytes().len();
 }
 
-/// The value of a text of decimal digits.
-pub fn parse_number(digits: &[u8]) -> Option<usize> {
-    let mut number: usize = 0;
-    for byte in digits {
-        let digit = char::from(*byte).to_digit(10)?;
-        number = number.checked_mul(10)?.checked_add(digit as usize)?;
-    }
-    (!digits.is_empty()).then_some(number)
-}
-
 fn own_path() -> &'static [u8] {
     // SAFETY: a zeroed `Dl_info` is valid, and the loader keeps the name while we are loaded.
     unsafe {
@@ -194,24 +179,4 @@ fn own_path() -> &'static [u8] {
             CStr::from_ptr(info.dli_fname).to_bytes()
         }
     }
-}
-
-/// The strings of an environment, or of a list of arguments.
-///
-/// # Safety
-/// `environment` is null or a null-terminated array of C strings that outlive `'a`.
-pub unsafe fn entries<'a>(mut environment: *const *const c_char) -> impl Iterator<Item = &'a [u8]> {
-    core::iter::from_fn(move || {
-        // SAFETY: the caller's promise; the walk stops at the terminator.
-        unsafe {
-            let entry = *environment.as_ref().filter(|entry| !entry.is_null())?;
-            environment = environment.add(1);
-            Some(CStr::from_ptr(entry).to_bytes())
-        }
-    })
-}
-
-/// The value in `entry`, if it sets the variable `name`.
-pub fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }

@@ -1,13 +1,15 @@
 //! The short-lived socket over which a process joins the recorder.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::ptr::null_mut;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU64};
 
 use kymo_abi::handshake::{Frame, FrameBody};
 use kymo_abi::shared::left_out;
 
-use crate::core::sys::{Descriptor, Result, syscall};
-use crate::core::text::split_at_last;
-use crate::core::{config, interrupts, process, seccomp};
+use crate::core::sys::{self, Descriptor, Result, syscall};
+use crate::core::text::{Text, split_at_last};
+use crate::core::{config, interrupts, link, seccomp};
 
 /// How long one system call may block, before the thread looks for the user's signals.
 const TIMEOUT: libc::timeval = libc::timeval {
@@ -18,6 +20,30 @@ const TIMEOUT: libc::timeval = libc::timeval {
 const MAX_SILENT_TIMEOUTS: u32 = 20;
 /// How many timeouts a living recorder is given to plan one module: two minutes.
 const MAX_TIMEOUTS: u32 = 1200;
+
+type SocketName = Text<108>;
+
+/// The socket of the last recorder to attach. Each name has memory of its own, as a child that is
+/// being forked may read the one before.
+static ATTACHED_SOCKET: AtomicPtr<SocketName> = AtomicPtr::new(null_mut());
+
+/// Makes all later connections go to the socket of a recorder that has attached.
+pub fn switch_to(socket: &[u8]) -> Result<()> {
+    // SAFETY: the mapping is new, and a zeroed `Text` is empty.
+    let name = unsafe { &mut *(sys::map_private(0, size_of::<SocketName>())? as *mut SocketName) };
+    name.push(socket).ok_or(libc::ENAMETOOLONG)?;
+    ATTACHED_SOCKET.store(name, Release);
+    Ok(())
+}
+
+/// The socket of the last recorder to attach, or else of the one that launched the program.
+fn socket_name() -> Option<&'static [u8]> {
+    // SAFETY: a published name is never changed or unmapped.
+    let attached = unsafe { ATTACHED_SOCKET.load(Acquire).as_ref() };
+    attached
+        .map(SocketName::as_bytes)
+        .or(config::settings().socket)
+}
 
 /// Makes a call again for as long as it times out, within the bound for a silent recorder.
 fn with_retries(mut call: impl FnMut() -> Result) -> Result {
@@ -61,9 +87,9 @@ pub struct Connection {
 impl Connection {
     /// Connects to the recorder, if it belongs to this user or to root.
     pub fn open() -> Result<Self> {
-        let name = config::socket_name().ok_or(libc::ENOENT)?;
+        let name = socket_name().ok_or(libc::ENOENT)?;
         if !seccomp::unknown::allow_joining(name) {
-            return Err(seccomp::REFUSED);
+            return Err(seccomp::filters::REFUSED);
         }
         let mut peer = libc::ucred {
             pid: 0,
@@ -219,7 +245,7 @@ impl Connection {
                 Err(error) => return Err(error),
             }
             if !buffer.is_empty() && interrupts::must_end_wait() {
-                process::note_left_out(left_out::INTERRUPTED);
+                link::note_left_out(left_out::INTERRUPTED);
                 return Err(libc::EINTR);
             }
         }

@@ -12,9 +12,9 @@ use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32};
 use kymo_abi::process_table::{IDENTITY_BYTES, ProcessTable, Slot};
 use kymo_abi::shared::DOORBELL_SIGNAL;
 
-use crate::core::config;
 use crate::core::sys::{self, Descriptor, syscall};
 use crate::core::text::Text;
+use crate::core::{config, text};
 
 /// A forked child inherits the mapping.
 static TABLE: AtomicPtr<ProcessTable> = AtomicPtr::new(null_mut());
@@ -42,7 +42,7 @@ fn map_table() -> Option<*mut ProcessTable> {
         .strip_prefix(b"/proc/")?
         .split(|byte| *byte == b'/')
         .next();
-    RECORDER_PID.store(config::parse_number(recorder_pid?)? as u32, Relaxed);
+    RECORDER_PID.store(text::parse_number(recorder_pid?)? as u32, Relaxed);
     // SAFETY: a text ends with a zero byte.
     let path = unsafe { CStr::from_ptr(path.as_ptr()) };
 
@@ -56,7 +56,7 @@ fn map_table() -> Option<*mut ProcessTable> {
         return None;
     }
     // So `/proc` is the recorder's. It has another id for a process in a nested PID namespace.
-    let outer_pid = config::parse_number(sys::read_link(c"/proc/self", &mut buffer).ok()?)?;
+    let outer_pid = text::parse_number(sys::read_link(c"/proc/self", &mut buffer).ok()?)?;
     if outer_pid != sys::pid() as usize {
         return None;
     }

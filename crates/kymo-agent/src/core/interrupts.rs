@@ -12,9 +12,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::shared::ENDING_SIGNALS;
 
+use crate::core::arch::zeroed_thread_local;
 use crate::core::sys::{self, syscall};
 use crate::core::text::{Text, parse_hexadecimal};
-use crate::core::{arch, process, seccomp};
+use crate::core::{link, seccomp};
 
 const FROM_USER: [c_int; 5] = [
     libc::SIGINT,
@@ -38,6 +39,11 @@ pub struct Interrupts {
     waiting_since: Cell<u64>,
     /// The thread's latest `dlopen`, which enters the agent once for each library that it loads.
     load: Cell<Load>,
+}
+
+zeroed_thread_local! {
+    /// The calling thread's state.
+    unsafe pub fn of_this_thread() -> Interrupts = "kymo_interrupts";
 }
 
 #[derive(Clone, Copy)]
@@ -97,7 +103,7 @@ impl Interrupts {
             self.waiting_since.set(now);
         }
         now.wrapping_sub(self.waiting_since.get()) >= MAX_DELAY_NS
-            && (process::header().is_some_and(|header| header.interrupted.load(Relaxed) != 0)
+            && (link::header().is_some_and(|header| header.interrupted.load(Relaxed) != 0)
                 || seccomp::gate::is_closed()
                 || is_pending_in_recorder().unwrap_or(false))
     }
@@ -107,7 +113,7 @@ impl Interrupts {
 fn is_pending_in_recorder() -> Option<bool> {
     let mut path = Text::<32>::EMPTY;
     path.push(b"/proc/")?;
-    path.push_number(process::joined()?.recorder_pid())?;
+    path.push_number(link::joined()?.recorder_pid())?;
     path.push(b"/status")?;
     let mut is_pending = false;
     // SAFETY: a text ends with a zero byte.
@@ -127,7 +133,7 @@ fn bit(signal: c_int) -> u64 {
 
 /// Whether the calling thread must give up its wait. Each wait asks at least every 100 ms.
 pub fn must_end_wait() -> bool {
-    let (state, mut pending) = (&arch::thread().interrupts, 0u64);
+    let (state, mut pending) = (of_this_thread(), 0u64);
     if state.held_back.get() == 0 {
         return false;
     }
@@ -174,4 +180,18 @@ fn let_through(signal: c_int) {
         // SAFETY: the set is the kernel's 8 bytes, and the mask ends as it was.
         let _ = unsafe { syscall!(SYS_rt_sigprocmask, change, &raw const set, 0, 8) };
     }
+}
+
+/// Polls `done` each millisecond, at most `millis` times, and returns its last answer.
+pub fn wait_until(millis: u32, mut done: impl FnMut() -> bool) -> bool {
+    for _ in 0..millis {
+        if done() {
+            return true;
+        }
+        if must_end_wait() {
+            break;
+        }
+        sys::sleep_micros(1000);
+    }
+    done()
 }

@@ -5,48 +5,50 @@
 //! Any other joins at its start, before it can lower its limits or enter a sandbox.
 
 use core::num::NonZeroUsize;
-use core::ptr::null_mut;
+use core::ops::Deref;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use kymo_abi::handshake::{ControlRequest, Hello};
-use kymo_abi::shared::{DOORBELL_SIGNAL, Header, MAX_RINGS, left_out, ring_bytes, ring_offset};
+use kymo_abi::shared::{Header, MAX_RINGS, left_out, ring_bytes, ring_offset};
 
 use crate::core::connection::Connection;
+use crate::core::link::{self, FAILED, FORKED, JOINED, JOINING, Link};
 use crate::core::ring::Writer;
 use crate::core::ring_memory::{self, Anchor};
 use crate::core::sys::{self, Descriptor, Result, syscall};
-use crate::core::{config, idle, thread};
-use crate::tracing::patching;
-
-// `Process::state`. The kernel's wipe leaves zero.
-const FORKED: u32 = 0;
-const JOINING: u32 = 1;
-const JOINED: u32 = 2;
-const FAILED: u32 = 3;
+use crate::core::{config, idle, interrupts};
 
 /// Lives in memory that reads as zero in a forked child, however that child was made. The child
 /// then maps a new one, so pointers that its thread inherited stay valid and stay zero.
 #[repr(C)]
 pub struct Process {
-    state: AtomicU32,
-    pid: u32,
-    recorder_pid: u32,
-    /// Whether the kernel does that wipe. If not, every event has to check the pid.
-    pub wiped_on_fork: bool,
-    header: *const Header,
+    /// It comes first, so that [`link::CURRENT`] also points to the process.
+    link: Link,
     ring_count: usize,
     /// The address of the whole shared file, where rings cannot be mapped piece by piece.
     whole_file: Option<NonZeroUsize>,
     has_admitted_tracer: AtomicBool,
-    /// One more than the heartbeat at which a writer last gave up on the recorder.
-    gave_up_at: AtomicU64,
+
     /// For threads that come when every ring is taken. It only counts.
     ringless: Writer,
     writers: [Writer; MAX_RINGS],
 }
 
-static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
+impl Deref for Process {
+    type Target = Link;
+
+    fn deref(&self) -> &Link {
+        &self.link
+    }
+}
+
+/// The process that has joined last, which in a forked child may be its parent.
+fn current() -> Option<&'static Process> {
+    // SAFETY: a published link is the start of a `Process`, which is never unmapped.
+    unsafe { link::CURRENT.load(Acquire).cast::<Process>().as_ref() }
+}
+
 /// The pid of the last process to join or to be published as idle. A forked child inherits it, even
 /// if that parent has ended.
 static LAST_PID: AtomicU32 = AtomicU32::new(0);
@@ -59,38 +61,62 @@ static DEFERRED_JOINER: AtomicU32 = AtomicU32::new(0);
 static MAY_RECORD: AtomicBool = AtomicBool::new(false);
 /// Whether the program has recorded, or has wrapped calls that will. Its forks are then not idle.
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
+/// Whether the program has code that the recorder has changed.
+static EXPECTS_TRACER: AtomicBool = AtomicBool::new(false);
 /// Whether the program has called `PR_SET_PTRACER` itself, in this process or before a fork.
 static HAS_OWN_TRACER: AtomicBool = AtomicBool::new(false);
 
-/// Joins the recorder as a new process image and has the selected functions patched, or else leaves
-/// the choice to [`finish_start`].
-pub fn start() {
-    let has_table = idle::open_table();
-    if has_table && patching::skip_all() {
-        IS_DEFERRED.store(true, Relaxed);
-        return;
-    }
-    expect_records();
-    thread::inside_agent(|thread| {
-        let Ok((process, connection)) = join(false) else {
-            return;
-        };
-        thread.announce();
-        patching::offer_all(&connection, process, false);
-    });
+/// Puts off joining until it is known whether the program can record.
+pub fn defer_joining() {
+    IS_DEFERRED.store(true, Relaxed);
 }
 
-/// Joins or stays idle, now that the imports have shown whether the program can record.
-pub fn finish_start() {
-    if !IS_DEFERRED.load(Relaxed) {
-        return;
+/// Whether [`defer_joining`] has been called in this image.
+pub fn is_deferred() -> bool {
+    IS_DEFERRED.load(Relaxed)
+}
+
+/// Leaves a new image idle if it cannot come to record, and returns whether it is.
+pub fn stay_idle_at_start() -> bool {
+    !IS_ACTIVE.load(Relaxed) && !MAY_RECORD.load(Relaxed) && stay_idle(false)
+}
+
+/// Leaves a forked child idle if its parent has not recorded, and returns whether it is.
+pub fn stay_idle_after_fork() -> bool {
+    !IS_ACTIVE.load(Relaxed) && is_beside_parent() && stay_idle(true)
+}
+
+/// Wipes the parent's state in a forked child, if the kernel has not.
+///
+/// # Safety
+/// The process has only the calling thread.
+pub unsafe fn forget_parent() {
+    if current().is_some_and(|inherited| inherited.pid != 0 && inherited.pid != sys::pid()) {
+        // SAFETY: all zero is a valid `Process`, and no other thread can be using it.
+        unsafe {
+            link::CURRENT
+                .load(Acquire)
+                .cast::<Process>()
+                .write_bytes(0, 1)
+        };
     }
-    thread::inside_agent(|thread| {
-        let is_needed = IS_ACTIVE.load(Relaxed) || MAY_RECORD.load(Relaxed);
-        if is_needed || !stay_idle(false) {
-            thread.claim_ring();
-        }
-    });
+}
+
+/// Sends all threads to the slow path. It takes no system call.
+pub fn bar_all_writers() {
+    if let Some(process) = current().filter(|process| process.state.load(Acquire) == JOINED) {
+        process.bar_writers(process.header().rings_used.load(Relaxed) as usize);
+    }
+}
+
+/// Notes that the recorder may change the program's code, also in a child that joins later.
+pub fn expect_tracer() {
+    EXPECTS_TRACER.store(true, Relaxed);
+}
+
+/// The process, unless the caller only borrows its memory, as a `vfork` child does.
+pub fn joined() -> Option<&'static Process> {
+    current().filter(|process| process.is_joined())
 }
 
 /// Notes that the program records, or has calls that will.
@@ -126,61 +152,9 @@ pub fn can_record() -> bool {
     joined().is_some() || IS_DEFERRED.load(Relaxed)
 }
 
-/// The process, for code that is about to record. An idle image joins first.
-pub fn joined_or_joining() -> Option<&'static Process> {
-    if idle::is_published() {
-        thread::inside_agent(|thread| _ = thread.announce());
-    }
-    joined()
-}
-
-/// Runs in the child of libc's `fork`, so that children that record nothing are still known.
-pub extern "C" fn after_fork() {
-    crate::core::seccomp::gate::forget_other_threads();
-    thread::inside_agent(|thread| {
-        let inherited = CURRENT.load(Acquire);
-        // SAFETY: a published `Process` is never unmapped, and a forked child has one thread.
-        unsafe {
-            if inherited
-                .as_ref()
-                .is_some_and(|it| it.pid != 0 && it.pid != sys::pid())
-            {
-                inherited.write_bytes(0, 1);
-            }
-        }
-        if IS_ACTIVE.load(Relaxed) || !is_beside_parent() || !stay_idle(true) {
-            thread.claim_ring();
-        }
-    });
-    crate::timer::start();
-    crate::causal::start_thread(crate::causal::settled());
-}
-
 /// A forked child in a new PID namespace sees no parent, and has an id that the table cannot use.
 fn is_beside_parent() -> bool {
     sys::parent_pid() == LAST_PID.load(Relaxed)
-}
-
-/// Tells the recorder one of the reasons in [`left_out`]. It takes no system call and no ring, so
-/// it works in a sandbox and in a `vfork` child.
-pub fn note_left_out(reason: u32) {
-    match header() {
-        Some(header) => _ = header.left_out.fetch_or(reason, Relaxed),
-        None => idle::note_left_out(reason),
-    }
-}
-
-/// Ends the recording of all threads, as reading the time-stamp counter would now crash one of
-/// them. `ticks` is the last reading. It takes no system call.
-pub fn stop_without_clock(ticks: u64) {
-    kymo_abi::freeze_ticks(ticks);
-    thread::pause_for_good();
-    // SAFETY: a published `Process` is never unmapped.
-    let process = unsafe { CURRENT.load(Acquire).as_ref() };
-    if let Some(process) = process.filter(|process| process.state.load(Acquire) == JOINED) {
-        process.bar_writers(process.header().rings_used.load(Relaxed) as usize);
-    }
-    note_left_out(left_out::NO_CLOCK);
 }
 
 /// Whether nothing more is recorded here, until a recorder attaches.
@@ -188,37 +162,9 @@ pub fn has_stopped() -> bool {
     STOPPED.load(Relaxed)
 }
 
-/// The process, unless the caller only borrows its memory, as a `vfork` child does.
-pub fn joined() -> Option<&'static Process> {
-    // SAFETY: a published `Process` is never unmapped.
-    let process = unsafe { CURRENT.load(Acquire).as_ref()? };
-    (process.state.load(Acquire) == JOINED && process.pid == sys::pid()).then_some(process)
-}
-
-/// Whether the mapping at this address is the one that holds the [`Process`].
-pub fn is_state_at(address: usize) -> bool {
-    CURRENT.load(Relaxed) as usize == address
-}
-
-/// The shared header, without a system call. `None` in a forked child until it has joined.
-#[inline(always)]
-pub fn header() -> Option<&'static Header> {
-    // SAFETY: a published `Process` is never unmapped.
-    let process = unsafe { CURRENT.load(Acquire).as_ref()? };
-    (process.wiped_on_fork && process.state.load(Acquire) == JOINED).then(|| process.header())
-}
-
-/// Whether a window is open or near. Each GPU launch asks, so it takes no system call.
-#[inline(always)]
-pub fn is_awake() -> bool {
-    let header = header().or_else(|| Some(joined()?.header()));
-    header.is_some_and(|it| it.resting.load(Relaxed) == 0)
-}
-
 /// The process to record into. A forked child and an idle image join on first use.
 pub fn recording() -> Option<&'static Process> {
-    // SAFETY: a published `Process` is never unmapped.
-    match unsafe { CURRENT.load(Acquire).as_ref() } {
+    match current() {
         Some(inherited) => join_if_forked(inherited),
         None => join_if_deferred(),
     }
@@ -256,7 +202,7 @@ fn join_if_deferred() {
 
 /// Waits for the other thread that is joining.
 fn wait_for_joiner() {
-    sys::wait_until(5000, || has_stopped() || joined().is_some());
+    interrupts::wait_until(5000, || has_stopped() || joined().is_some());
 }
 
 /// Returns whether the process has joined. If not, nothing more is recorded in it.
@@ -278,6 +224,7 @@ fn join_or_stop(forked: bool) -> bool {
     result.is_ok()
 }
 
+/// Connects to the recorder, and hands it the shared memory of a new process image.
 pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     let (config, connection) = (config::get(), Connection::open()?);
     let ring_count = affordable_rings();
@@ -311,24 +258,22 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
             let _ = syscall!(SYS_madvise, shared, bytes, advice);
         }
         let process = &mut *(private as *mut Process);
-        process.wiped_on_fork = syscall!(
+        let wiped_on_fork = syscall!(
             SYS_madvise,
             private,
             size_of::<Process>(),
             libc::MADV_WIPEONFORK
         )
         .is_ok();
-        process.pid = sys::pid();
-        process.recorder_pid = connection.recorder_pid;
-        process.header = shared as *const Header;
+        let header = &*(shared as *const Header);
+        process.link = Link::new(header, connection.recorder_pid, wiped_on_fork);
         process.ring_count = ring_count;
         process.whole_file =
             ring_memory::map_whole_if_needed(&file, ring_offset(ring_count), process.header());
         process.ringless.only_count(&process.header().ringless);
-        process.state.store(JOINED, Relaxed);
-        CURRENT.store(process, Release);
+        link::CURRENT.store(private as *mut Link, Release);
         STOPPED.store(false, Relaxed);
-        if crate::tracing::areas::any() {
+        if EXPECTS_TRACER.load(Relaxed) {
             process.admit_tracer();
         }
         Ok((process, connection))
@@ -362,16 +307,6 @@ fn sealed_file(bytes: usize) -> Result<Descriptor> {
 }
 
 impl Process {
-    pub fn header(&self) -> &'static Header {
-        // SAFETY: a joined process maps the header for good.
-        unsafe { &*self.header }
-    }
-
-    /// The recorder's id, or zero if it is outside this PID namespace.
-    pub fn recorder_pid(&self) -> u32 {
-        self.recorder_pid
-    }
-
     /// Lets the recorder's child stop this process to change its patches. Yama would otherwise
     /// admit only the recorder itself, as the program's ancestor. A forked child has to ask again.
     /// It asks only once, as the program may name its own tracer in a way that no hook sees.
@@ -382,21 +317,6 @@ impl Process {
             // SAFETY: it takes only numbers, and fails without Yama.
             let _ = unsafe { syscall!(SYS_prctl, libc::PR_SET_PTRACER, self.recorder_pid) };
         }
-    }
-
-    /// Whether no window is open or near.
-    pub fn is_resting(&self) -> bool {
-        self.header().resting.load(Relaxed) != 0
-    }
-
-    /// Stops waiting for the recorder, until it shows a sign of life.
-    pub fn give_up(&self) {
-        self.gave_up_at
-            .store(self.header().heartbeat.load(Relaxed) + 1, Relaxed);
-    }
-
-    pub fn has_given_up(&self) -> bool {
-        self.gave_up_at.load(Relaxed) == self.header().heartbeat.load(Relaxed) + 1
     }
 
     /// Whether the recorder is there, and still wants records.
@@ -436,14 +356,6 @@ impl Process {
             .take(count)
             .chain([&self.ringless])
             .for_each(Writer::bar);
-    }
-
-    /// Wakes the recorder if it sleeps.
-    pub fn ring_doorbell(&self) {
-        if self.recorder_pid != 0 && self.header().asleep.swap(0, Relaxed) != 0 {
-            // SAFETY: the signal is ignored by default, so a reused pid comes to no harm.
-            let _ = unsafe { syscall!(SYS_kill, self.recorder_pid, DOORBELL_SIGNAL) };
-        }
     }
 
     /// A ring for the calling thread. Rings of ended threads come first, so that memory follows

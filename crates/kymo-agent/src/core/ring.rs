@@ -15,7 +15,7 @@ use kymo_abi::runtime::NAME_SLOTS;
 use kymo_abi::shared::{RingControl, left_out};
 
 use crate::core::interrupts;
-use crate::core::process::Process;
+use crate::core::link::Link;
 use crate::core::ring_memory::RingMemory;
 use crate::core::sys::{self, syscall};
 
@@ -126,36 +126,36 @@ impl Writer {
     }
 
     /// Tells the recorder whose ring this is, once. False if that has not succeeded yet.
-    pub fn announce(&self, process: &Process) -> bool {
+    pub fn announce(&self, link: &Link) -> bool {
         if !self.announced.get() {
             let tid = self.owner.load(Relaxed).to_le_bytes();
-            let sent = self.message(process, ThreadStart::ID, &[&tid, &sys::thread_name()]);
+            let sent = self.message(link, ThreadStart::ID, &[&tid, &sys::thread_name()]);
             self.announced.set(sent);
         }
         self.announced.get()
     }
 
-    pub fn message(&self, process: &Process, message: MessageId, parts: &[&[u8]]) -> bool {
+    pub fn message(&self, link: &Link, message: MessageId, parts: &[&[u8]]) -> bool {
         let bytes: usize = parts.iter().map(|part| part.len()).sum();
         bytes <= MAX_PAYLOAD
             && self.write(
-                process,
+                link,
                 RecordKind::Message.site(message.to_wire()),
                 bytes as u64,
                 parts,
             )
     }
 
-    pub fn notice<N: NoticeKind>(&self, process: &Process, notice: N, number: u64) {
+    pub fn notice<N: NoticeKind>(&self, link: &Link, notice: N, number: u64) {
         self.message(
-            process,
+            link,
             N::ID,
             &[bytemuck::bytes_of(&notice.with_number(number))],
         );
     }
 
     /// Appends a record and its payload, or counts it as lost.
-    pub fn write(&self, process: &Process, site: u32, value: u64, parts: &[&[u8]]) -> bool {
+    pub fn write(&self, link: &Link, site: u32, value: u64, parts: &[&[u8]]) -> bool {
         let Some(control) = self.control.get() else {
             self.dropping()
                 .inspect(|control| _ = control.lost.fetch_add(1, Relaxed));
@@ -164,7 +164,7 @@ impl Writer {
         let payload: usize = parts.iter().map(|part| part.len()).sum();
         let start = control.head.load(Relaxed);
         let end = start + (RECORD_BYTES + payload.next_multiple_of(RECORD_BYTES)) as u64;
-        if !self.wait_for_room(process, control, end) || !self.map_until(process, control, end) {
+        if !self.wait_for_room(link, control, end) || !self.map_until(link, control, end) {
             control.lost.fetch_add(1, Relaxed);
             self.set_dropping(Some(control));
             self.negated_limit.set(start.wrapping_neg());
@@ -194,19 +194,18 @@ impl Writer {
             .set((self.memory.address() as u64).wrapping_sub(lap_start));
         self.negated_limit.set(limit.wrapping_neg());
         if end.wrapping_sub(tail) >= bytes / STRIDES {
-            process.ring_doorbell();
+            link.ring_doorbell();
         }
         true
     }
 
     /// Maps as much of the ring as a write up to `end` needs, and returns whether it could.
-    fn map_until(&self, process: &Process, control: &RingControl, end: u64) -> bool {
+    fn map_until(&self, link: &Link, control: &RingControl, end: u64) -> bool {
         let needed = end.min(self.bytes.get()) as usize;
-        let is_mapped = self.memory.reach(needed, process.header()).is_ok();
+        let is_mapped = self.memory.reach(needed, link.header()).is_ok();
         if !is_mapped {
             self.stuck_tail.set(control.tail.load(Relaxed));
-            process
-                .header()
+            link.header()
                 .left_out
                 .fetch_or(left_out::NO_MEMORY, Relaxed);
         }
@@ -227,8 +226,8 @@ impl Writer {
     }
 
     /// Patience is counted in waits, not in time, so that stopping the whole job uses none up.
-    fn wait_for_room(&self, process: &Process, control: &RingControl, end: u64) -> bool {
-        let header = process.header();
+    fn wait_for_room(&self, link: &Link, control: &RingControl, end: u64) -> bool {
+        let header = link.header();
         let (mut last_beat, mut silent) = (header.heartbeat.load(Relaxed), 0);
         for _ in 0..MAX_WAITS {
             let tail = control.tail.load(Acquire);
@@ -240,15 +239,15 @@ impl Writer {
             silent = if beat == last_beat { silent + 1 } else { 0 };
             last_beat = beat;
             if silent > PATIENCE {
-                process.give_up();
+                link.give_up();
             }
-            if process.has_given_up()
+            if link.has_given_up()
                 || header.closed.load(Relaxed) != 0
                 || interrupts::must_end_wait()
             {
                 break;
             }
-            process.ring_doorbell();
+            link.ring_doorbell();
             let (began, timeout) = (kymo_abi::ticks(), WAIT);
             // SAFETY: the futex is the low half of `tail`, which is mapped; `timeout` is a local.
             let _ = unsafe {

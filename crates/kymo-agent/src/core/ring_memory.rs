@@ -73,7 +73,7 @@ pub fn map_whole_if_needed(
             return None;
         }
         // The program has limited itself, and so large a mapping could harm it.
-        Err(seccomp::REFUSED | libc::EAGAIN) => return None,
+        Err(seccomp::filters::REFUSED | libc::EAGAIN) => return None,
         Err(_) => {}
     }
     let access = libc::PROT_READ | libc::PROT_WRITE;

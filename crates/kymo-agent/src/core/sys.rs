@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_int, c_long};
 
 use crate::core::text::Text;
-use crate::core::{arch, interrupts, seccomp};
+use crate::core::{arch, seccomp};
 
 /// A system call's result, or its error number.
 pub type Result<T = usize> = core::result::Result<T, c_int>;
@@ -25,8 +25,8 @@ pub(crate) use syscall;
 /// The arguments must be valid for the system call.
 #[inline(always)]
 pub unsafe fn call<const N: usize>(number: c_long, arguments: [usize; N]) -> Result {
-    if seccomp::forbids(number, &arguments) {
-        return Err(seccomp::REFUSED);
+    if seccomp::filters::forbids(number, &arguments) {
+        return Err(seccomp::filters::REFUSED);
     }
     // SAFETY: the caller's promise.
     unsafe { arch::syscall(number, arguments) }
@@ -120,20 +120,6 @@ pub fn sleep_micros(micros: i64) {
     };
     // SAFETY: `time` outlives the call.
     let _ = unsafe { syscall!(SYS_nanosleep, &raw const time) };
-}
-
-/// Polls `done` each millisecond, at most `millis` times, and returns its last answer.
-pub fn wait_until(millis: u32, mut done: impl FnMut() -> bool) -> bool {
-    for _ in 0..millis {
-        if done() {
-            return true;
-        }
-        if interrupts::must_end_wait() {
-            break;
-        }
-        sleep_micros(1000);
-    }
-    done()
 }
 
 pub fn limit(resource: u32) -> u64 {

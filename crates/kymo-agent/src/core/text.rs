@@ -1,8 +1,6 @@
 //! Texts without an allocator: kept, borrowed from C, and hashed.
 
-use core::ffi::{CStr, c_char};
-
-use crate::core::sys;
+use core::ffi::{CStr, c_char, c_int};
 
 /// Bytes in fixed storage, always followed by a zero.
 /// The length comes first, so that a short text touches one page.
@@ -92,7 +90,11 @@ impl<const N: usize> Text<N> {
     }
 
     /// Lets `read` fill at most `limit` bytes at the end.
-    pub fn append_with(&mut self, limit: usize, read: impl FnOnce(&mut [u8]) -> sys::Result) {
+    pub fn append_with(
+        &mut self,
+        limit: usize,
+        read: impl FnOnce(&mut [u8]) -> Result<usize, c_int>,
+    ) {
         if let Some(room) = self
             .bytes
             .get_mut(self.length..(self.length + limit).min(N - 1))
@@ -172,4 +174,34 @@ pub fn parse_hexadecimal(digits: &[u8]) -> Option<usize> {
         number = number << 4 | char::from(*byte).to_digit(16)? as usize;
     }
     Some(number)
+}
+
+/// The value of a text of decimal digits.
+pub fn parse_number(digits: &[u8]) -> Option<usize> {
+    let mut number: usize = 0;
+    for byte in digits {
+        let digit = char::from(*byte).to_digit(10)?;
+        number = number.checked_mul(10)?.checked_add(digit as usize)?;
+    }
+    (!digits.is_empty()).then_some(number)
+}
+
+/// The strings of an environment, or of a list of arguments.
+///
+/// # Safety
+/// `environment` is null or a null-terminated array of C strings that outlive `'a`.
+pub unsafe fn entries<'a>(mut environment: *const *const c_char) -> impl Iterator<Item = &'a [u8]> {
+    core::iter::from_fn(move || {
+        // SAFETY: the caller's promise; the walk stops at the terminator.
+        unsafe {
+            let entry = *environment.as_ref().filter(|entry| !entry.is_null())?;
+            environment = environment.add(1);
+            Some(CStr::from_ptr(entry).to_bytes())
+        }
+    })
+}
+
+/// The value in `entry`, if it sets the variable `name`.
+pub fn value_of<'a>(entry: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")
 }

@@ -1,55 +1,19 @@
-//! Each thread's state, and the slow path that every kind of record can take.
+//! Writes records and messages into the calling thread's ring, by the slow path where it must.
 
-use core::cell::Cell;
 use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
-use kymo_abi::lifecycle::CoreNotice;
-use kymo_abi::lifecycle::{ProfilerSwitch, ThreadEnd};
+use kymo_abi::lifecycle::{CoreNotice, ProfilerSwitch, ThreadEnd};
 use kymo_abi::message::{AgentMessage, MessageId, NoticeKind};
 use kymo_abi::record::{MAX_PAYLOAD, Message, RECORD_BYTES, RecordKind, RingRecord};
+use kymo_abi::shared::left_out;
 
-use crate::core::interrupts::Interrupts;
 use crate::core::process::{self, Process};
 use crate::core::ring::Writer;
 use crate::core::sys::{self, SignalsBlocked};
-use crate::core::{arch, config};
-use crate::timer::{self, Timer};
-use crate::tracing::meter::{self, Meter};
-
-/// Thread-local, and all zero in a new thread.
-#[repr(C)]
-pub struct Thread {
-    /// The writer that the probe uses; none while `paused`.
-    pub fast: Cell<Option<&'static Writer>>,
-    /// Not zero while nothing may be recorded: in the agent, in a `vfork` child, after the end.
-    pub paused: Cell<u64>,
-    writer: Cell<Option<&'static Writer>>,
-    /// Registered with the kernel where libc has not registered its own.
-    pub rseq: arch::RseqArea,
-    pub interrupts: Interrupts,
-    /// How many passes through the seccomp gate the thread holds.
-    pub gate_depth: Cell<u32>,
-    pub timer: Timer,
-    pub causal: crate::causal::Subject,
-    meter: Meter,
-    /// How many NVTX ranges it has pushed.
-    pub range_depth: Cell<i32>,
-    /// The correlation id of the last launch whose stack it sent.
-    pub last_launch: Cell<u32>,
-    /// Whether it is reading a kernel's counts from CUPTI.
-    pub is_collecting: Cell<bool>,
-    /// Whether it is in the wrapper of a ROCTx call, which rocprofiler-sdk then reports again.
-    pub is_in_roctx: Cell<bool>,
-    /// That of the HIP call that it is in.
-    pub hip_stream: Cell<u32>,
-    pub calls: crate::runtimes::Calls,
-    pub python: crate::python::Tracer,
-    pub torch: crate::gpu::torch::Ranges,
-    /// The address and the size of its stack, once they have been needed.
-    pub stack: Cell<[usize; 2]>,
-}
+use crate::core::thread_state::{Thread, this_thread};
+use crate::core::{arch, config, idle, interrupts, link};
 
 const SHORT_MESSAGE_RECORDS: usize = 12;
 const NO_KEY: u32 = u32::MAX;
@@ -58,8 +22,23 @@ const KEYS_WITHOUT_ALLOCATION: u32 = 32;
 static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 static TOLD_NO_FAST_PATH: AtomicBool = AtomicBool::new(false);
 
-/// Arranges to hear when threads end.
-pub fn watch_exits() {
+/// What sends its own message before each entry and exit. See [`set_before_record`].
+type BeforeRecord = fn(&Process, &Writer);
+static BEFORE_RECORD: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
+
+/// Has `hook` run before each entry and exit. All records then take the slow path.
+pub fn set_before_record(hook: Option<BeforeRecord>) {
+    let address = hook.map_or(core::ptr::null_mut(), |hook| hook as *mut ());
+    BEFORE_RECORD.store(address, Relaxed);
+}
+
+fn before_record() -> Option<BeforeRecord> {
+    // SAFETY: only `set_before_record` stores it, and a null function pointer is `None`.
+    unsafe { core::mem::transmute::<*mut (), Option<BeforeRecord>>(BEFORE_RECORD.load(Relaxed)) }
+}
+
+/// Has `on_exit` called as each thread that has claimed a ring ends.
+pub fn watch_exits(on_exit: unsafe extern "C" fn(*mut c_void)) {
     let mut key = NO_KEY;
     // SAFETY: `key` outlives the call, and the destructor has the right type.
     unsafe { libc::pthread_key_create(&mut key, Some(on_exit)) };
@@ -68,21 +47,30 @@ pub fn watch_exits() {
     }
 }
 
-unsafe extern "C" fn on_exit(_: *mut c_void) {
-    timer::stop();
-    crate::causal::end_thread();
-    arch::thread().calls.polls.flush(kymo_abi::ticks());
-    inside_agent(|thread| thread.meter.close());
-    send(
-        &ThreadEnd {
-            name: sys::thread_name(),
-        },
-        &[],
-    );
-    arch::thread()
-        .writer
-        .get()
-        .inspect(|writer| writer.retire());
+/// Tells the recorder that the calling thread is ending, and offers its ring to later threads.
+pub fn end() {
+    let name = sys::thread_name();
+    send(&ThreadEnd { name }, &[]);
+    if let Some(writer) = this_thread().writer.get() {
+        writer.retire();
+    }
+}
+
+/// The process, for code that is about to record. An idle image joins first.
+pub fn joined_or_joining() -> Option<&'static Process> {
+    if idle::is_published() {
+        inside_agent(|thread| _ = thread.announce());
+    }
+    process::joined()
+}
+
+/// Ends the recording of all threads, as reading the time-stamp counter would now crash one of
+/// them. `ticks` is the last reading. It takes no system call.
+pub fn stop_without_clock(ticks: u64) {
+    kymo_abi::freeze_ticks(ticks);
+    pause_for_good();
+    process::bar_all_writers();
+    link::note_left_out(left_out::NO_CLOCK);
 }
 
 /// Runs `work` safe from signal handlers and from the probes in any libc function that it calls.
@@ -91,15 +79,15 @@ pub fn inside_agent(work: impl FnOnce(&Thread)) {
         return pause_for_good();
     }
     let signals = SignalsBlocked::new();
-    let thread = arch::thread();
+    let thread = this_thread();
     if thread.paused.get() != 0 {
         return;
     }
     thread.paused.set(1);
     thread.fast.set(None);
-    thread.interrupts.enter(signals.earlier_mask());
+    interrupts::of_this_thread().enter(signals.earlier_mask());
     work(thread);
-    thread.interrupts.leave();
+    interrupts::of_this_thread().leave();
     // Another recorder may attach later.
     if !process::has_stopped() || !config::get().is_launched() {
         thread.fast.set(thread.writer.get());
@@ -109,8 +97,8 @@ pub fn inside_agent(work: impl FnOnce(&Thread)) {
 
 /// Makes the calling thread drop all its later events at once.
 pub fn pause_for_good() {
-    arch::thread().paused.set(1);
-    arch::thread().fast.set(None);
+    this_thread().paused.set(1);
+    this_thread().fast.set(None);
 }
 
 /// Sends a message through the calling thread's ring. A short one takes no system call.
@@ -167,7 +155,7 @@ pub fn record(site: u32, value: u64, ticks: u64) {
 
 #[cold]
 pub fn write_slowly(site: u32, value: u64, parts: &[&[u8]]) -> bool {
-    let (thread, mut is_written) = (arch::thread(), false);
+    let (thread, mut is_written) = (this_thread(), false);
     if thread.paused.get() != 0 || thread.fast.get().is_some_and(Writer::drops_at_once) {
         return false;
     }
@@ -175,12 +163,12 @@ pub fn write_slowly(site: u32, value: u64, parts: &[&[u8]]) -> bool {
         let Some((process, writer)) = thread.announce() else {
             return;
         };
-        if meter::is_on() {
+        if let Some(hook) = before_record() {
             if parts.is_empty() {
-                thread.meter.report(process, writer);
+                hook(process, writer);
             }
         } else if writer.critical_section.load(Relaxed).is_null() {
-            match arch::critical_section_field(thread).filter(|_| process.wiped_on_fork) {
+            match arch::critical_section_field().filter(|_| process.wiped_on_fork) {
                 Some(field) => writer.critical_section.store(field, Relaxed),
                 None if !parts.is_empty() || TOLD_NO_FAST_PATH.swap(true, Relaxed) => {}
                 None => writer.notice(process, CoreNotice::NoFastPath, 0),
@@ -193,7 +181,7 @@ pub fn write_slowly(site: u32, value: u64, parts: &[&[u8]]) -> bool {
 
 /// The calling thread's system id.
 pub fn id() -> u32 {
-    arch::thread()
+    this_thread()
         .fast
         .get()
         .map(Writer::owner)

@@ -5,6 +5,7 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use crate::core::interrupts;
 use crate::core::sys::{self, SignalsBlocked, syscall};
 
 const LAST_FLUSH_MILLIS: u32 = 10_000;
@@ -111,7 +112,7 @@ impl Flusher {
 
     fn wake_and_wait(&self, is_done: impl Fn() -> bool) {
         self.wake();
-        if !sys::wait_until(LAST_FLUSH_MILLIS, is_done) {
+        if !interrupts::wait_until(LAST_FLUSH_MILLIS, is_done) {
             crate::core::thread::notify(kymo_abi::gpu::GpuNotice::FlushTimeout, 0);
         }
     }

@@ -10,7 +10,7 @@ use kymo_abi::handshake::{KernelAnswer, KernelQuery};
 use crate::core::connection::Connection;
 use crate::core::lazy_table::LazyTable;
 use crate::core::text::{mix, split_at_last};
-use crate::core::{config, process, thread};
+use crate::core::{config, link, text, thread};
 
 const MAX_KERNELS: usize = 1 << 16;
 const MAX_PROBES: usize = 64;
@@ -98,7 +98,7 @@ fn unjudged<T>() -> Option<T> {
 fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {
     ranges().split(|byte| *byte == b',').filter_map(|range| {
         let (first, last) = split_at_last(range, b"-")?;
-        Some(config::parse_number(first)? as u64..=config::parse_number(last)? as u64)
+        Some(text::parse_number(first)? as u64..=text::parse_number(last)? as u64)
     })
 }
 
@@ -108,6 +108,6 @@ fn ask(name: &[u8]) -> Option<bool> {
         name.get(..MAX_NAME).unwrap_or(name),
     );
     connection.send_with(&KernelQuery {}, name, None).ok()?;
-    let (frame, _) = connection.receive(&process::header()?.heartbeat).ok()?;
+    let (frame, _) = connection.receive(&link::header()?.heartbeat).ok()?;
     Some(frame.body::<KernelAnswer>()?.is_counted != 0)
 }

@@ -7,4 +7,5 @@ pub mod kernel_filter;
 pub mod launch_stack;
 pub mod nvtx;
 pub mod rocm;
+pub mod source;
 pub mod torch;

@@ -12,18 +12,16 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use kymo_abi::gpu::GpuNotice;
-use kymo_abi::gpu::{Marker, MarkerKind};
+use kymo_abi::gpu::{GpuNotice, Marker, MarkerKind};
 use kymo_abi::record::Message;
 use kymo_abi::runtime::{TORCH_DOMAIN, TORCH_KEY};
 
-use crate::core::config;
+use crate::core::arch::zeroed_thread_local;
 use crate::core::text::{Text, bytes, mix};
-use crate::core::{arch, thread};
-use crate::loader::elf::Module;
+use crate::core::{config, thread};
+use crate::loader::elf::{Module, find_function};
 use crate::loader::libraries;
 use crate::python;
-use crate::runtimes::find_function;
 
 const MAX_MODULES: usize = 24;
 const MAX_NAME: usize = 256;
@@ -63,6 +61,11 @@ struct Torch {
 }
 
 static TORCH: AtomicPtr<Torch> = AtomicPtr::new(null_mut());
+
+zeroed_thread_local! {
+    /// The operators that the calling thread is in.
+    unsafe fn own_ranges() -> Ranges = "kymo_torch_ranges";
+}
 
 /// What a thread has open. All zero is valid.
 pub struct Ranges {
@@ -164,7 +167,7 @@ unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
         let Some(torch) = TORCH.load(Acquire).as_ref() else {
             return context;
         };
-        let (name, ranges) = (bytes((torch.name)(call)), &arch::thread().torch);
+        let (name, ranges) = (bytes((torch.name)(call)), own_ranges());
         if (torch.is_async)(call) {
             send(MarkerKind::Start, key_of(call), kymo_abi::ticks(), name);
             return context;
@@ -204,7 +207,7 @@ unsafe extern "C" fn end(call: Call, _: usize) {
     if is_async {
         send(MarkerKind::End, key_of(call), kymo_abi::ticks(), &[]);
     } else if is_pushed {
-        let ranges = &arch::thread().torch;
+        let ranges = own_ranges();
         ranges.end_modules(0);
         ranges
             .operators

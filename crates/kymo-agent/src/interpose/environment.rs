@@ -10,9 +10,10 @@ use kymo_abi::handshake::INJECTION_VARIABLES;
 use kymo_abi::program_file::ANY_PLATFORM_SUFFIX;
 
 use super::next_program::{Preload, Program};
-use crate::core::config::{self, entries, value_of};
+use crate::core::config;
 use crate::core::lazy_table::LazyTable;
 use crate::core::sys::{self, syscall};
+use crate::core::text::{entries, value_of};
 
 pub type Strings = *const *const c_char;
 

@@ -6,8 +6,10 @@ use core::ptr::null_mut;
 
 use super::environment::{Place, Strings, with_environment_for};
 use super::next_program::Program;
-use super::{Next, environ, fail};
 use crate::core::arch::variadic_as_array;
+use crate::core::errno::fail;
+use crate::core::text;
+use crate::loader::next::{Next, environ};
 
 type Path = *const c_char;
 type Opaque = *mut c_void;
@@ -32,15 +34,15 @@ macro_rules! launcher {
     };
 }
 
-launcher!(EXECVE = c"execve", execve(path: Path, argv: Strings, envp: Strings), envp, Program::At(libc::AT_FDCWD, path), flush_gpus);
-launcher!(EXECVPE = c"execvpe", execvpe(file: Path, argv: Strings, envp: Strings), envp, Program::Searched(file), flush_gpus);
-launcher!(FEXECVE = c"fexecve", fexecve(file: c_int, argv: Strings, envp: Strings), envp, Program::Open(file), flush_gpus);
+launcher!(EXECVE = c"execve", execve(path: Path, argv: Strings, envp: Strings), envp, Program::At(libc::AT_FDCWD, path), tell_sources);
+launcher!(EXECVPE = c"execvpe", execvpe(file: Path, argv: Strings, envp: Strings), envp, Program::Searched(file), tell_sources);
+launcher!(FEXECVE = c"fexecve", fexecve(file: c_int, argv: Strings, envp: Strings), envp, Program::Open(file), tell_sources);
 launcher!(
     EXECVEAT = c"execveat",
     execveat(folder: c_int, path: Path, argv: Strings, envp: Strings, flags: c_int),
     envp,
     Program::At(folder, path),
-    flush_gpus
+    tell_sources
 );
 launcher!(
     SPAWN = c"posix_spawn",
@@ -55,10 +57,10 @@ launcher!(
     Program::Searched(file)
 );
 
-/// Saves the GPU records in the vendors' buffers, which end with this process image.
-fn flush_gpus() {
-    crate::gpu::cuda::FLUSHER.catch_up();
-    crate::gpu::rocm::FLUSHER.catch_up();
+fn tell_sources() {
+    for source in crate::sources::ALL {
+        source.before_exec();
+    }
 }
 
 pub fn prepare() {
@@ -87,7 +89,7 @@ unsafe extern "C" fn execvp(file: Path, argv: Strings) -> c_int {
 unsafe extern "C" fn exec_with_trailing_environment(path: Path, argv: Strings) -> c_int {
     // SAFETY: `execle` takes the environment after the null that ends the arguments.
     unsafe {
-        let count = crate::core::config::entries(argv).count();
+        let count = text::entries(argv).count();
         execve(path, argv, (*argv.add(count + 1)).cast())
     }
 }

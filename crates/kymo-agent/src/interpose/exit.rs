@@ -3,10 +3,11 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::Next;
 use crate::core::arch::{observe_then_forward, weak_symbol};
 use crate::core::{idle, process};
-use crate::gpu::cuda;
+use crate::loader::next::Next;
+use crate::source::Ending;
+use crate::sources;
 
 static EXIT: Next = Next::new(c"_exit");
 
@@ -22,17 +23,18 @@ pub fn prepare() {
 }
 
 extern "C" fn after_exit_handlers(code: c_int, _: *mut c_void) {
-    crate::runtimes::mpi::unrecorded::check_at_exit();
-    note_exit(code);
+    note_exit(code, Ending::Normal);
 }
 
-fn note_exit(code: c_int) {
+fn note_exit(code: c_int, ending: Ending) {
+    for source in sources::ALL {
+        source.process_ending(ending);
+    }
     if kymo_abi::are_ticks_frozen() {
         return;
     }
     let code = code as u32 & 0xff;
     if let Some(process) = process::joined() {
-        crate::causal::end_thread();
         process.header().exit_code.store(code, Relaxed);
         process
             .header()
@@ -44,9 +46,7 @@ fn note_exit(code: c_int) {
 }
 
 extern "C" fn before_immediate_exit(code: c_int) -> usize {
-    cuda::FLUSHER.end();
-    crate::gpu::rocm::FLUSHER.end();
-    note_exit(code);
+    note_exit(code, Ending::Immediate);
     EXIT.address()
 }
 

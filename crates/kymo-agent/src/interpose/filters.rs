@@ -7,9 +7,9 @@
 
 use core::ffi::{c_int, c_long, c_ulong};
 
-use super::Next;
 use crate::core::arch::{direct_syscall, divert_seccomp};
-use crate::core::{process, seccomp};
+use crate::core::{process, seccomp, thread};
+use crate::loader::next::Next;
 
 static PRCTL: Next = Next::new(c"prctl");
 static SYSCALL: Next = Next::new(c"syscall");
@@ -61,9 +61,10 @@ unsafe fn observe(
     let is_for_all_threads =
         is_by_seccomp && detail as c_ulong & libc::SECCOMP_FILTER_FLAG_TSYNC != 0;
     // libseccomp tries its flags with a null filter, which changes nothing.
-    let _others_kept_out = (is_for_all_threads && !program.is_null()).then(seccomp::gate::close);
+    let _others_kept_out =
+        (is_for_all_threads && !program.is_null()).then(seccomp::watch::keep_other_threads_out);
     // SAFETY: the kernel has read the filter if the call succeeds.
-    unsafe { seccomp::watch(filter, set) };
+    unsafe { seccomp::watch::watch(filter, set) };
     result
 }
 
@@ -72,7 +73,7 @@ fn forward_clock_ban(forward: impl FnOnce() -> c_long) -> c_long {
     let last_ticks = kymo_abi::ticks();
     let result = forward();
     if result == 0 {
-        process::stop_without_clock(last_ticks);
+        thread::stop_without_clock(last_ticks);
     }
     result
 }

@@ -9,7 +9,7 @@ use crate::tracing::patching;
 
 unsafe extern "C" fn on_load(address: usize) {
     // SAFETY: this is called from the `_init` of a module.
-    unsafe { crate::start_once(None) };
+    unsafe { crate::lifecycle::start_once(None) };
     crate::gpu::launch_stack::forget_rules();
     patching::offer_loaded(address);
     runtimes::imports::wrap_loaded(address);

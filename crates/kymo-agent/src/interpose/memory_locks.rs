@@ -6,10 +6,11 @@
 use core::ffi::c_int;
 use core::ops::Range;
 
-use super::{Next, fail};
-use crate::core::process;
+use crate::core::errno::fail;
+use crate::core::link;
 use crate::core::sys::{self, syscall};
 use crate::core::text::{parse_hexadecimal, split_at_last};
+use crate::loader::next::Next;
 
 struct Mapping {
     addresses: Range<usize>,
@@ -31,7 +32,7 @@ extern "C" fn mlockall(flags: c_int) -> c_int {
         unlock_agent();
         return 0;
     }
-    let is_over_limit = super::last_error() == libc::ENOMEM;
+    let is_over_limit = crate::core::errno::last_error() == libc::ENOMEM;
     if !is_over_limit || !lock_program(flags & libc::MCL_ONFAULT != 0) {
         return result;
     }
@@ -94,7 +95,7 @@ fn for_each_mapping(mut visit: impl FnMut(Mapping)) {
             return;
         };
         let is_shared = split_at_last(line, b" /memfd:kymo").is_some();
-        if is_shared || process::is_state_at(start) {
+        if is_shared || link::is_state_at(start) {
             visit(Mapping {
                 addresses: start..end,
                 is_agents: true,

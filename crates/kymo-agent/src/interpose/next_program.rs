@@ -9,7 +9,7 @@ use kymo_abi::shared::left_out;
 use super::program_head::{Head, read_head, read_open};
 use crate::core::sys::syscall;
 use crate::core::text::{Text, bytes};
-use crate::core::{config, process, seccomp};
+use crate::core::{config, link, seccomp};
 use crate::loader::libraries;
 
 /// A longer path is not examined.
@@ -46,7 +46,7 @@ impl Program {
     /// # Safety
     /// Its path is null or a C string.
     pub unsafe fn preload(self) -> Preload {
-        let reason = if seccomp::hinders_agent() {
+        let reason = if seccomp::filters::hinders_agent() {
             left_out::SECCOMP
         } else if !is_agent_readable() {
             left_out::AGENT_UNREADABLE
@@ -57,7 +57,7 @@ impl Program {
                 preload => return preload,
             }
         };
-        process::note_left_out(reason);
+        link::note_left_out(reason);
         Preload::Omitted
     }
 

@@ -7,8 +7,8 @@ use core::ffi::{c_char, c_int};
 
 use kymo_abi::program_file::HEAD_BYTES;
 
-use crate::core::config;
 use crate::core::sys::{self, Descriptor, syscall};
+use crate::core::text;
 
 pub type Head = [u8; HEAD_BYTES];
 
@@ -97,7 +97,7 @@ fn descriptor_table_size() -> usize {
     sys::for_each_line::<32>(c"/proc/self/status", |line| {
         size = line
             .strip_prefix(b"FDSize:\t")
-            .and_then(config::parse_number)
+            .and_then(text::parse_number)
             .unwrap_or(size);
     });
     size

@@ -5,9 +5,10 @@ use kymo_abi::record::RecordKind;
 use kymo_abi::tracing::{FiberStack, SignalStack};
 use libc::{stack_t, ucontext_t};
 
-use super::{Next, fail};
 use crate::core::arch::{self, observe_then_forward};
+use crate::core::errno::fail;
 use crate::core::{config, thread};
+use crate::loader::next::Next;
 use crate::tracing::areas;
 
 fn is_tracing() -> bool {

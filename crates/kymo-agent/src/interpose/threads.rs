@@ -2,8 +2,8 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::Next;
 use crate::core::{config, sys};
+use crate::loader::next::Next;
 use crate::{causal, timer};
 
 type Opaque = *mut c_void;

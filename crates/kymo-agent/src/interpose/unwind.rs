@@ -6,21 +6,16 @@
 
 use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
-use core::sync::atomic::Ordering::Relaxed;
 
 use libc::{Elf64_Phdr, dl_phdr_info};
 
-use super::Next;
 use crate::core::arch::weak_symbol;
-use crate::loader::modules;
+use crate::loader::modules::{self, Visitor, iterate};
+use crate::loader::next::Next;
 use crate::loader::own_libc::Glibc;
 use crate::tracing::areas;
 
-type Visitor = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
-
 static ITERATE: Next = Next::new(c"dl_iterate_phdr");
-/// For the agent's own walks, which bypass a sanitizer's version.
-static OWN_ITERATE: Next = Next::new(c"dl_iterate_phdr");
 static FIND: Next = Next::new(c"_dl_find_object");
 
 /// glibc added `_dl_find_object` in the same release as `__rseq_offset`.
@@ -31,29 +26,10 @@ fn libc_can_find() -> bool {
 pub fn prepare(glibc: Option<&Glibc>) {
     let next = ITERATE.address();
     if let Some(glibc) = glibc {
-        OWN_ITERATE
-            .address
-            .store(glibc.own_function(b"dl_iterate_phdr", next), Relaxed);
+        modules::OWN_ITERATE.set(glibc.own_function(b"dl_iterate_phdr", next));
     }
     if libc_can_find() {
         FIND.address();
-    }
-}
-
-/// # Safety
-/// `data` is what `visit` expects.
-pub unsafe fn iterate_real_modules(visit: Visitor, data: *mut c_void) -> c_int {
-    // SAFETY: the caller's promise.
-    unsafe { iterate(&OWN_ITERATE, visit, data) }
-}
-
-/// # Safety
-/// `function` is a `dl_iterate_phdr`, and `data` is what `visit` expects.
-unsafe fn iterate(function: &Next, visit: Visitor, data: *mut c_void) -> c_int {
-    // SAFETY: that is the type of `dl_iterate_phdr`.
-    unsafe {
-        let next = function.get::<unsafe extern "C" fn(Visitor, *mut c_void) -> c_int>();
-        next.map_or(0, |next| next(visit, data))
     }
 }
 

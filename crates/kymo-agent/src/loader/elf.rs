@@ -315,3 +315,12 @@ pub fn search<T>(mut visit: impl FnMut(usize, &Module) -> Option<T>) -> Option<T
 pub fn find(name: &[u8]) -> Option<usize> {
     search(|_, module| module.defines(name, None))
 }
+
+/// A function of any loaded module.
+///
+/// # Safety
+/// `F` is its pointer type.
+pub unsafe fn find_function<F>(symbol: &str) -> Option<F> {
+    // SAFETY: the caller's promise.
+    find(symbol.as_bytes()).map(|it| unsafe { core::mem::transmute_copy(&it) })
+}

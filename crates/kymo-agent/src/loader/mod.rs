@@ -3,4 +3,5 @@
 pub mod elf;
 pub mod libraries;
 pub mod modules;
+pub mod next;
 pub mod own_libc;

@@ -7,7 +7,7 @@ use kymo_abi::handshake::{ELF_FLAGS, INSTRUMENTED};
 use libc::{Elf64_Phdr, dl_phdr_info};
 
 use crate::core::sys::{self, PAGE, syscall};
-use crate::interpose;
+use crate::loader::next::Next;
 
 /// The loader's description of a module that is loaded. Safe code cannot make one up, so its
 /// pointers can be followed.
@@ -41,7 +41,7 @@ pub fn for_each<F: FnMut(&ModuleInfo) -> bool>(mut visit: F) {
         unsafe { c_int::from(!(*visit.cast::<F>())(&*info.cast())) }
     }
     // SAFETY: `call` matches the closure's type.
-    unsafe { interpose::iterate_real_modules(call::<F>, (&raw mut visit).cast()) };
+    unsafe { iterate(&OWN_ITERATE, call::<F>, (&raw mut visit).cast()) };
 }
 
 /// How many modules the loader has added since the start, with those that were unloaded since.
@@ -114,4 +114,21 @@ pub fn is_instrumented(info: &ModuleInfo) -> bool {
             // SAFETY: that is in the first page of a readable segment.
             unsafe { (flags as *const [u8; 4]).read() == INSTRUMENTED }
         })
+}
+
+pub type Visitor = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
+
+/// For the agent's own walks, which bypass a sanitizer's version.
+pub static OWN_ITERATE: Next = Next::new(c"dl_iterate_phdr");
+
+/// Calls `visit` on each module that `function` lists.
+///
+/// # Safety
+/// `function` is a `dl_iterate_phdr`, and `data` is what `visit` expects.
+pub unsafe fn iterate(function: &Next, visit: Visitor, data: *mut c_void) -> c_int {
+    // SAFETY: that is the type of `dl_iterate_phdr`.
+    unsafe {
+        let next = function.get::<unsafe extern "C" fn(Visitor, *mut c_void) -> c_int>();
+        next.map_or(0, |next| next(visit, data))
+    }
 }

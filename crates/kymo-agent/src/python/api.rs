@@ -8,9 +8,8 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use kymo_abi::python::Layout;
 
 use crate::core::text::{bytes, list};
-use crate::loader::elf::Module;
+use crate::loader::elf::{Module, find as find_symbol};
 use crate::loader::libraries;
-use crate::runtimes::find_symbol;
 use crate::support::guarded::Guarded;
 
 /// A `PyObject`, or any other structure of the interpreter's.

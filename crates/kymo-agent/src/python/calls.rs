@@ -12,9 +12,10 @@ use kymo_abi::ticks;
 
 use super::api::{Api, Object, field, some};
 use super::builtins;
+use crate::core::arch::zeroed_thread_local;
 use crate::core::text::{list, mix};
-use crate::core::{arch, process, thread};
-use crate::runtimes::Name;
+use crate::core::{link, process, thread};
+use crate::runtimes::names::Name;
 
 const MAX_PATH: usize = 4096;
 /// `CO_NEWLOCALS`, which functions have and classes and modules lack.
@@ -24,6 +25,11 @@ const IS_FUNCTION: i32 = 2;
 static NUMBER_INDEX: AtomicIsize = AtomicIsize::new(-1);
 static NAME_INDEX: AtomicIsize = AtomicIsize::new(-1);
 static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(builtins::NUMBERS);
+
+zeroed_thread_local! {
+    /// What the calling thread knows of its Python calls.
+    unsafe pub fn own_tracer() -> Tracer = "kymo_python_tracer";
+}
 
 /// What a thread knows of its Python calls. All zero is valid.
 pub struct Tracer {
@@ -122,7 +128,7 @@ impl Function {
     /// Whether the recorder has said that it wants no more of it.
     #[inline(always)]
     pub fn is_switched_off(self) -> bool {
-        process::header().is_some_and(|it| it.is_switched_off(self.number))
+        link::header().is_some_and(|it| it.is_switched_off(self.number))
     }
 
     /// Says whether it was recorded.
@@ -131,8 +137,8 @@ impl Function {
     /// The thread holds the GIL, and the function's object is alive.
     #[inline(always)]
     pub unsafe fn enter(self, api: &Api, passage: u64) -> bool {
-        let is_resting = process::header().is_some_and(|it| it.resting.load(Relaxed) != 0);
-        let passed_over = &arch::thread().python.passed_over;
+        let is_resting = link::header().is_some_and(|it| it.resting.load(Relaxed) != 0);
+        let passed_over = &own_tracer().passed_over;
         // The recorder ignores the exits of those that are forgotten here.
         passed_over.set(if is_resting {
             passed_over.get().saturating_add(1)
@@ -147,7 +153,7 @@ impl Function {
     /// The same.
     #[inline(always)]
     pub unsafe fn exit(self, api: &Api, passage: u64) {
-        let passed_over = &arch::thread().python.passed_over;
+        let passed_over = &own_tracer().passed_over;
         match passed_over.get().checked_sub(1) {
             Some(rest) => passed_over.set(rest),
             // SAFETY: the caller's promise.

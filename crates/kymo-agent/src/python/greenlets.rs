@@ -12,7 +12,8 @@ use kymo_abi::python::PythonNotice;
 use kymo_abi::record::Message;
 
 use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, some};
-use crate::core::{arch, thread};
+use super::calls;
+use crate::core::thread;
 use crate::loader::elf::Module;
 use crate::loader::libraries;
 
@@ -223,7 +224,7 @@ unsafe extern "C" fn on_switch(own_function: Object, arguments: Object) -> Objec
             ])
         });
         if let Some(greenlets) = greenlets {
-            arch::thread().python.forget_passed_over();
+            calls::own_tracer().forget_passed_over();
             let addresses = greenlets.map(|greenlet| (greenlet as u64).to_le_bytes());
             thread::send_untyped(Message::GreenletSwitch, &[addresses.as_flattened()]);
         }

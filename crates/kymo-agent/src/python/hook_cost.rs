@@ -3,14 +3,15 @@
 //! A loop of empty calls is timed before the hook is installed, and again after. That includes what
 //! the interpreter spends on calling the hook. The recorder drops the calls, by their file's name.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::handshake::{CallCost, SPECIMEN_FILE};
 use kymo_abi::record::Message;
 use kymo_abi::ticks;
 
 use super::api::{Api, Object, some};
-use crate::core::{process, thread};
+use crate::core::{link, thread};
 
 /// `CALLS` calls. The names are such that no pattern of a trigger is likely to match them.
 const SOURCE: &core::ffi::CStr = c"def _(): pass\ndef __():\n for call in (0,) * 50: _()\n";
@@ -68,7 +69,7 @@ impl Specimen {
         let traced_ticks = unsafe {
             api.quietly(|| {
                 // While no window is near, the hook records nothing and would seem too cheap.
-                let ticks = process::is_awake()
+                let ticks = link::is_awake()
                     .then(|| time_loop(api, self.globals))
                     .flatten();
                 (api.clear_dictionary)(self.globals);

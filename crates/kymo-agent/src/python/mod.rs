@@ -12,18 +12,18 @@ mod frames;
 mod greenlets;
 mod hook_cost;
 mod monitoring;
+pub mod source;
 
 use core::ffi::c_char;
-use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use api::{Api, Object};
-pub use calls::Tracer;
 pub use frames::{
     copy_interrupted as copy_interrupted_frames, hash as hash_frames, receivers,
     send as send_frames, site,
 };
-use kymo_abi::python::PythonNotice;
-use kymo_abi::python::{EVALUATOR, Layout, Symbols};
+use kymo_abi::python::{EVALUATOR, Layout, PythonNotice, Symbols};
 
 use crate::core::text::bytes;
 use crate::core::{config, thread};

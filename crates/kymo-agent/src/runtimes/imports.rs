@@ -1,20 +1,23 @@
-//! Points each module's imports of the functions in [`TABLES`] at their wrappers.
+//! Points each module's imports of the wrapped functions at their wrappers.
 //!
 //! The agent does not export those names. A program that looks for MPI would find it, every lock
 //! would pay even when none is traced, and a library that is opened locally could not be reached.
 
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::lifecycle::CoreNotice;
 use kymo_abi::runtime::Library;
 
-use super::tables::{CAUSAL_TABLES, Function, TABLES};
-use super::{mpi, user, wrappers};
+use super::table::{Function, Table};
+use super::{mpi, wrappers};
 use crate::core::sys::{self, PAGE, syscall};
 use crate::core::{config, process, thread};
 use crate::gpu::cuda;
 use crate::loader::elf::{self, Import, Module};
 use crate::loader::modules;
+use crate::source::Loading;
+use crate::{causal, sources};
 
 /// How many modules were loaded at the start. Their symbols are global.
 static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -48,21 +51,14 @@ fn wrap(module: &Module) {
     if modules::extent(module.info).contains(&(&raw const AT_START as usize)) {
         return;
     }
-    cuda::interception::intercept(module);
-    cuda::watch_driver(module);
-    user::bind(module);
-    crate::gpu::rocm::note_module(module);
-    crate::python::bind(module, AT_START.load(Relaxed) == usize::MAX);
-    if AT_START.load(Relaxed) != usize::MAX {
-        crate::gpu::torch::bind(module);
-    }
-    let is_causal = crate::causal::lab().is_some();
-    let wants_locks = config::settings().locks;
-    let tables = if is_causal {
-        &CAUSAL_TABLES[..]
-    } else {
-        &TABLES
+    let loading = match AT_START.load(Relaxed) {
+        usize::MAX => Loading::AtStart,
+        _ => Loading::Later,
     };
+    for source in sources::ALL {
+        source.module_loaded(module, loading);
+    }
+    let is_causal = causal::lab().is_some();
     let mut uses_mpi = false;
     for import in module.imports() {
         if LOADER_FUNCTIONS.contains(&import.name) {
@@ -72,10 +68,7 @@ fn wrap(module: &Module) {
         if import.name.starts_with(b"cupti") {
             redirect_cupti(module, &import);
         }
-        let function = tables
-            .iter()
-            .filter(|table| wants_locks || !table.is_about_locks)
-            .find_map(|table| table.find(import.name));
+        let function = find_wrapped(import.name, is_causal);
         uses_mpi |= function.is_some_and(|function| function.table.library == Library::MPI);
         if !function.is_some_and(|function| redirect(module, &import, function)) && !is_causal {
             mpi::unrecorded::note_import(module, import.name);
@@ -89,6 +82,25 @@ fn wrap(module: &Module) {
     }
 }
 
+fn all_tables() -> impl Iterator<Item = &'static Table> {
+    sources::ALL
+        .iter()
+        .flat_map(|source| source.wrapped_functions())
+}
+
+/// The function of this name, if this run wraps it.
+fn find_wrapped(name: &[u8], is_causal: bool) -> Option<Function> {
+    if is_causal {
+        return causal::source::TABLES
+            .iter()
+            .find_map(|table| table.find(name));
+    }
+    let wants_locks = config::settings().locks;
+    all_tables()
+        .filter(|table| wants_locks || !table.is_about_locks)
+        .find_map(|table| table.find(name))
+}
+
 /// Wraps the MPI functions that a module keeps pointers to, or their messages would shift the
 /// numbers of all others. C++ libraries have very many pointers, so only MPI's users are searched.
 fn wrap_mpi_pointers(module: &Module) {
@@ -100,7 +112,7 @@ fn wrap_mpi_pointers(module: &Module) {
         if extent.contains(&unsafe { import.slot().read() }) {
             continue;
         }
-        let mut tables = TABLES.iter().filter(|table| table.library == Library::MPI);
+        let mut tables = all_tables().filter(|table| table.library == Library::MPI);
         let function = tables.find_map(|table| table.find(import.name));
         if !function.is_some_and(|function| redirect(module, &import, function)) {
             mpi::unrecorded::note_import(module, import.name);
@@ -150,7 +162,7 @@ fn redirect_cupti(module: &Module, import: &Import) {
 /// The function that the import stands for, if that is certain and is to be wrapped.
 fn target(module: &Module, import: &Import, function: Function) -> Option<usize> {
     definition(module, import, |definer| match function.table.library {
-        Library::MPI => mpi::can_wrap(definer),
+        Library::MPI => mpi::calls::can_wrap(definer),
         // LLVM's runtime reports through OMPT.
         Library::OPENMP => definer.defines(b"__kmpc_fork_call", None).is_none(),
         _ => true,

@@ -1,12 +1,13 @@
 //! The hooks of Kokkos's tool interface. The labels are those of rocprofiler-systems.
 
 use core::ffi::c_char;
-use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use kymo_abi::runtime::{CallInfo, Library, Operation};
 
 use super::names::Name;
-use super::{mark, pop, pop_named, push, tell};
+use super::regions::{mark, pop, pop_named, push, tell};
 use crate::core::text::bytes;
 
 type Label = *const c_char;

@@ -1,11 +1,11 @@
 //! Waits for pthread's locks, and who was in the way.
 
-use core::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicI32, AtomicU64};
 
 use kymo_abi::runtime::{CallInfo, Operation};
 
-use super::tables::Shape::Lock;
-use super::wrappers::Call;
+use super::call::Call;
 use crate::core::arch::weak_symbol;
 use crate::core::text::mix;
 use crate::core::thread;
@@ -22,17 +22,6 @@ pub enum Shape {
     /// It waits for the last thread to come.
     Barrier,
 }
-
-#[rustfmt::skip]
-pub const FUNCTIONS: &[(super::tables::Shape, &str)] = &[
-    (Lock(Shape::Mutex), "mutex_lock mutex_timedlock mutex_clocklock"),
-    (Lock(Shape::Read), "rwlock_rdlock rwlock_timedrdlock rwlock_clockrdlock"),
-    (Lock(Shape::Write), "rwlock_wrlock rwlock_timedwrlock rwlock_clockwrlock"),
-    (Lock(Shape::Spin), "spin_lock"),
-    (Lock(Shape::Condition), "cond_wait cond_timedwait cond_clockwait"),
-    (Lock(Shape::Wake), "cond_signal cond_broadcast"),
-    (Lock(Shape::Barrier), "barrier_wait"),
-];
 
 // Words of glibc's structs.
 const MUTEX_OWNER: usize = 2;

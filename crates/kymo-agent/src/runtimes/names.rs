@@ -8,7 +8,8 @@ use kymo_abi::runtime::{FIRST_SLOT, Library, NAME_SLOTS};
 
 use crate::core::ring::NameKeys;
 use crate::core::text::{Text, bytes, hash, mix};
-use crate::core::{arch, config, process, sys, thread};
+use crate::core::thread_state::this_thread;
+use crate::core::{config, process, sys, thread};
 use crate::loader::modules;
 
 const MAX_TEXT: usize = 1024;
@@ -68,7 +69,7 @@ impl<'a> Name<'a> {
     /// That which it has in the thread's ring.
     #[inline(always)]
     pub fn slot(&self) -> Option<u32> {
-        let writer = arch::thread()
+        let writer = this_thread()
             .fast
             .get()
             .filter(|it| !it.is_barred.load(Relaxed))?;
@@ -89,7 +90,7 @@ impl<'a> Name<'a> {
     #[cold]
     #[inline(never)]
     pub fn define<'b>(&self, source: impl FnOnce() -> (&'b [u8], u64)) -> Option<u32> {
-        let own = arch::thread();
+        let own = this_thread();
         if own.paused.get() != 0
             || process::has_stopped()
             || own.fast.get().is_some_and(|it| it.drops_at_once())

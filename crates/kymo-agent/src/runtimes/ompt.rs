@@ -3,13 +3,12 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null;
 
-use kymo_abi::runtime::Library;
-use kymo_abi::runtime::RuntimeNotice;
+use kymo_abi::runtime::{Library, RuntimeNotice};
 
 use super::names::Name;
-use super::pop;
+use super::regions::pop;
 use crate::core::{config, thread};
-use crate::interpose::Next;
+use crate::loader::next::Next;
 
 const BEGIN: c_int = 1;
 const INITIAL_TASK: c_int = 1;
@@ -82,7 +81,7 @@ extern "C" fn finalize() {}
 
 /// `code` is a return address.
 fn push(name: &[u8], code: usize) {
-    super::push(Name::new(Library::OPENMP, &[b"omp_", name]).at(code.saturating_sub(1)));
+    super::regions::push(Name::new(Library::OPENMP, &[b"omp_", name]).at(code.saturating_sub(1)));
 }
 
 fn push_or_pop(endpoint: c_int, name: &[u8], code: usize) {

@@ -6,8 +6,8 @@ use core::cell::Cell;
 use kymo_abi::record::RecordKind;
 use kymo_abi::runtime::{CallInfo, FIRST_SLOT, Operation};
 
-use super::wrappers::Wrapper;
-use super::{push_at, tell};
+use super::callee::Callee;
+use super::regions::{push_at, tell};
 use crate::core::thread;
 
 /// Failed polls are told at least this often: about every 10 ms.
@@ -25,7 +25,7 @@ pub struct FailedPolls {
 
 #[derive(Clone, Copy)]
 struct Total {
-    function: &'static Wrapper,
+    function: &'static Callee,
     count: u64,
     ticks: u64,
 }
@@ -70,7 +70,7 @@ impl FailedPolls {
         }
     }
 
-    pub fn add(&self, function: &'static Wrapper, start: u64, end: u64) {
+    pub fn add(&self, function: &'static Callee, start: u64, end: u64) {
         if end.wrapping_sub(self.since.get()) > POLLING_TICKS {
             self.flush(start);
         }

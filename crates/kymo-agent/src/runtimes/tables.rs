@@ -1,132 +1,17 @@
-//! The functions that are wrapped: a table for each library.
+//! The wrapped functions of MPI, OpenMP, pthreads, libnuma, UCX, OpenSHMEM and ROCTx.
 
 use kymo_abi::gpu::MarkerKind;
 use kymo_abi::runtime::Library;
 
-use super::{locks, mpi};
-use crate::causal::blocking;
-
-/// What a wrapper does. Arguments are counted from zero.
-#[derive(Clone, Copy)]
-pub enum Shape {
-    /// It is recorded unless another wrapped library calls it.
-    Plain,
-    /// The same, with the argument that counts what it moves, and the bytes of one.
-    Sized(u8, u8),
-    /// The same for a poll, which has failed if it returns zero.
-    Progress,
-    /// It is named after the line that calls it.
-    AtCaller,
-    Mpi(mpi::Shape),
-    Lock(locks::Shape),
-    Causal(blocking::Shape),
-    Marker(MarkerKind),
-    /// It tells profilers to record, or not to.
-    Switch(bool),
-    Parallel,
-    Task,
-    /// The program's own code, which those two hand to the runtime.
-    Body,
-    LoopStart,
-    LoopEnd {
-        waits: bool,
-    },
-}
-
-pub struct Table {
-    pub library: Library,
-    pub prefix: &'static str,
-    pub is_about_locks: bool,
-    /// The rest of each name, separated by spaces. `A=B` is recorded as `omp_B`.
-    groups: &'static [(Shape, &'static str)],
-}
-
-#[derive(Clone, Copy)]
-pub struct Function {
-    pub table: &'static Table,
-    pub shape: &'static Shape,
-    /// Its name after the table's prefix.
-    pub word: &'static str,
-    pub mpi_form: mpi::Form,
-}
-
-impl Function {
-    pub const IMPLICIT_TASK: Self = Self {
-        table: &OPENMP_NAMES,
-        shape: &Shape::Body,
-        word: "implicit_task",
-        mpi_form: mpi::Form::PLAIN,
-    };
-    pub const TASK: Self = Self {
-        word: "task",
-        ..Self::IMPLICIT_TASK
-    };
-
-    /// Its arguments beyond the six that registers hold.
-    pub fn most_stack_words(&self) -> usize {
-        match (self.table.library, self.shape) {
-            (_, Shape::Causal(blocking::Shape::Any)) => 1,
-            (Library::PTHREAD | Library::NUMA | Library::USER, _) => 0,
-            (Library::OPENMP, Shape::AtCaller | Shape::Body | Shape::LoopEnd { .. }) => 0,
-            _ => 8,
-        }
-    }
-}
-
-impl Table {
-    const fn new(
-        library: Library,
-        prefix: &'static str,
-        groups: &'static [(Shape, &'static str)],
-    ) -> Self {
-        Self {
-            library,
-            prefix,
-            is_about_locks: false,
-            groups,
-        }
-    }
-
-    pub fn find(&'static self, name: &[u8]) -> Option<Function> {
-        // Fortran's bindings call MPI by the names of its profiling interface.
-        let name = name
-            .strip_prefix(b"P")
-            .filter(|_| self.library == Library::MPI)
-            .unwrap_or(name);
-        let rest = name.strip_prefix(self.prefix.as_bytes())?;
-        let (mpi_form, rest) = match self.library {
-            Library::MPI => mpi::Form::of(rest),
-            _ => (mpi::Form::PLAIN, rest),
-        };
-        let mut all = self.groups.iter().flat_map(|(shape, words)| {
-            words
-                .split_ascii_whitespace()
-                .map(move |word| (shape, word))
-        });
-        all.find_map(|(shape, word)| {
-            let (own, shown) = word
-                .split_once('=')
-                .map_or((word, None), |(own, shown)| (own, Some(shown)));
-            (own.as_bytes() == rest).then_some(Function {
-                table: if shown.is_some() { &OPENMP_NAMES } else { self },
-                shape,
-                word: shown.unwrap_or(own),
-                mpi_form,
-            })
-        })
-    }
-}
-
-/// libgomp's calls are shown under the names that OMPT's events have.
-static OPENMP_NAMES: Table = Table::new(Library::OPENMP, "omp_", &[]);
-
-/// A causal run wraps these, and no others.
-pub static CAUSAL_TABLES: [Table; 1] = [Table::new(Library::PTHREAD, "", blocking::FUNCTIONS)];
+use super::locks::Shape as LockShape;
+use super::mpi::functions;
+use super::table::Shape::Lock;
+use super::table::{Shape, Table};
 
 #[rustfmt::skip]
-pub static TABLES: [Table; 11] = [
-    Table::new(Library::MPI, "MPI_", mpi::FUNCTIONS),
-    Table::new(Library::MPI, "MPIX_", mpi::EXTENSIONS),
+pub static TABLES: [Table; 10] = [
+    Table::new(Library::MPI, "MPI_", functions::FUNCTIONS),
+    Table::new(Library::MPI, "MPIX_", functions::EXTENSIONS),
     Table::new(Library::OPENMP, "GOMP_", &[
         (Shape::Parallel, "parallel=parallel parallel_reductions=parallel parallel_sections=parallel
             parallel_loop_static=parallel parallel_loop_dynamic=parallel parallel_loop_guided=parallel
@@ -148,7 +33,7 @@ pub static TABLES: [Table; 11] = [
         (Shape::LoopEnd { waits: false }, "loop_end_nowait"),
     ]),
     Table::new(Library::PTHREAD, "pthread_", &[(Shape::Plain, "create join")]),
-    Table { is_about_locks: true, ..Table::new(Library::PTHREAD, "pthread_", locks::FUNCTIONS) },
+    Table { is_about_locks: true, ..Table::new(Library::PTHREAD, "pthread_", LOCK_FUNCTIONS) },
     Table::new(Library::NUMA, "numa_", &[
         (Shape::Sized(0, 1), "alloc alloc_local alloc_interleaved alloc_onnode"),
         (Shape::Sized(1, 1), "free"),
@@ -194,13 +79,6 @@ pub static TABLES: [Table; 11] = [
             long_atomic_fetch_add long_atomic_fetch_inc long_atomic_swap long_atomic_compare_swap
             long_atomic_fetch long_atomic_set"),
     ]),
-    Table::new(kymo_abi::va_api::LIBRARY, "va", &[
-        (Shape::Plain, "Initialize Terminate DisplayIsValid BeginPicture RenderPicture EndPicture
-            CreateBuffer CreateConfig CreateContext CreateSurfaces CreateImage DestroyBuffer DestroyConfig
-            DestroyContext DestroySurfaces DestroyImage SyncSurface ExportSurfaceHandle GetConfigAttributes
-            QueryConfigEntrypoints QuerySurfaceAttributes QuerySurfaceStatus QueryImageFormats GetImage
-            PutImage DeriveImage MapBuffer UnmapBuffer AcquireBufferHandle ReleaseBufferHandle"),
-    ]),
     Table::new(Library::USER, "roctx", &[
         (Shape::Marker(MarkerKind::Push), "RangePushA"),
         (Shape::Marker(MarkerKind::Pop), "RangePop"),
@@ -210,4 +88,15 @@ pub static TABLES: [Table; 11] = [
         (Shape::Switch(true), "ProfilerResume"),
         (Shape::Switch(false), "ProfilerPause"),
     ]),
+];
+
+#[rustfmt::skip]
+const LOCK_FUNCTIONS: &[(Shape, &str)] = &[
+    (Lock(LockShape::Mutex), "mutex_lock mutex_timedlock mutex_clocklock"),
+    (Lock(LockShape::Read), "rwlock_rdlock rwlock_timedrdlock rwlock_clockrdlock"),
+    (Lock(LockShape::Write), "rwlock_wrlock rwlock_timedwrlock rwlock_clockwrlock"),
+    (Lock(LockShape::Spin), "spin_lock"),
+    (Lock(LockShape::Condition), "cond_wait cond_timedwait cond_clockwait"),
+    (Lock(LockShape::Wake), "cond_signal cond_broadcast"),
+    (Lock(LockShape::Barrier), "barrier_wait"),
 ];

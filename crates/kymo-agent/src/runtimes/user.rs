@@ -1,16 +1,17 @@
 //! The regions that a program names: through `kymo.h`, rocprofiler-systems' user library, or ROCTx.
 
+use core::cell::Cell;
 use core::ffi::{c_char, c_int};
 
 use kymo_abi::causal::Visit;
 use kymo_abi::gpu::MarkerKind;
 use kymo_abi::message::{AgentMessage, NoticeKind};
-use kymo_abi::runtime::RuntimeNotice;
-use kymo_abi::runtime::{Library, ROCTX_DOMAIN, ValueKind};
+use kymo_abi::runtime::{Library, ROCTX_DOMAIN, RuntimeNotice, ValueKind};
 
+use super::call::Call;
 use super::names::Name;
-use super::wrappers::Call;
-use super::{mark, pop, pop_named, push};
+use super::regions::{mark, pop, pop_named, push};
+use crate::core::arch::zeroed_thread_local;
 use crate::core::text::{Text, bytes, list};
 use crate::core::thread;
 use crate::gpu::nvtx;
@@ -125,7 +126,7 @@ macro_rules! region_callbacks {
         unsafe extern "C" fn $annotated(text: *const c_char, annotations: *const Annotation, count: usize) -> c_int {
             // SAFETY: the program passes null or a C string, and null or that many annotations.
             let text = unsafe { bytes(text) };
-            if crate::causal::visit(Visit::$visit, text) {
+            if crate::causal::points::visit(Visit::$visit, text) {
                 return 0;
             }
             // SAFETY: the same.
@@ -181,6 +182,11 @@ unsafe fn annotate(&Annotation { name, kind, value }: &Annotation) {
     );
 }
 
+zeroed_thread_local! {
+    /// Whether the calling thread is in the wrapper of a ROCTx call, which rocprofiler-sdk then reports again.
+    unsafe pub fn is_in_roctx() -> Cell<bool> = "kymo_is_in_roctx";
+}
+
 /// These are markers as NVTX's are, so that GPU work can be put under them.
 pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
     let has_text = !matches!(kind, MarkerKind::Pop | MarkerKind::End);
@@ -204,7 +210,7 @@ pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
     if kind == MarkerKind::End {
         return 0;
     }
-    let is_inside = &crate::core::arch::thread().is_in_roctx;
+    let is_inside = is_in_roctx();
     is_inside.set(true);
     let result = call.forward();
     is_inside.set(false);

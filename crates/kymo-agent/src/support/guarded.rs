@@ -4,7 +4,7 @@ use core::cell::UnsafeCell;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::core::sys;
+use crate::core::interrupts;
 
 const PATIENCE_MILLIS: u32 = 10_000;
 
@@ -26,7 +26,7 @@ impl<T> Guarded<T> {
 
     /// `None` if another thread keeps it for too long.
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
-        sys::wait_until(PATIENCE_MILLIS, || !self.is_held.swap(true, Acquire)).then(|| {
+        interrupts::wait_until(PATIENCE_MILLIS, || !self.is_held.swap(true, Acquire)).then(|| {
             // SAFETY: this thread has just taken the lock.
             let result = work(unsafe { &mut *self.value.get() });
             self.is_held.store(false, Release);

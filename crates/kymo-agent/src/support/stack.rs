@@ -1,14 +1,20 @@
 //! The calling thread's stack: where it lies, and a copy of it.
 
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 
-use crate::core::arch;
+use crate::core::arch::zeroed_thread_local;
 use crate::core::sys::{self, syscall};
+
+zeroed_thread_local! {
+    /// The address and the size of the calling thread's stack, once they have been needed.
+    unsafe fn known_bounds() -> Cell<[usize; 2]> = "kymo_stack_bounds";
+}
 
 /// Its address and its size, which is zero if libc does not know it. The first call allocates.
 #[inline(always)]
 pub fn own() -> [usize; 2] {
-    let known = &arch::thread().stack;
+    let known = known_bounds();
     if known.get() == [0; 2] {
         known.set(ask_libc().unwrap_or([1, 0]));
     }

@@ -3,15 +3,19 @@
 //! The signal is one that is ignored by default, and each sample sets the timer for the next. A
 //! program that takes the signal over thus gets at most one of ours in each thread.
 
+pub mod source;
+
 use core::cell::Cell;
 use core::ffi::{c_int, c_void};
 use core::mem::MaybeUninit;
 
+use kymo_abi::message::AgentMessage;
+
+use crate::core::arch::zeroed_thread_local;
 use crate::core::sys::{self, SignalsBlocked, syscall};
 use crate::core::{arch, config, process, thread};
 use crate::python;
 use crate::support::stack;
-use kymo_abi::message::AgentMessage;
 
 const SIGNAL: c_int = libc::SIGURG;
 const STACK_BYTES: usize = 16 << 10;
@@ -26,11 +30,16 @@ struct Scratch {
 
 /// All zero is a thread without one.
 #[repr(C)]
-pub struct Timer {
+struct Timer {
     id: Cell<c_int>,
     /// The address of its [`Scratch`].
     scratch: Cell<usize>,
     cpu_time: Cell<i64>,
+}
+
+zeroed_thread_local! {
+    /// The calling thread's timer.
+    unsafe fn own_timer() -> Timer = "kymo_timer";
 }
 
 fn handler() -> usize {
@@ -64,16 +73,16 @@ pub fn start() {
     thread::inside_agent(|thread| {
         // Announcing also arranges for `stop` to be called.
         if handler() == on_signal as *const () as usize && thread.announce().is_some() {
-            let _ = thread.timer.create();
+            let _ = own_timer().create();
         } else {
             // A forked child must not delete its parent's id, which may be one of its own timers.
-            thread.timer.scratch.set(0);
+            own_timer().scratch.set(0);
         }
     });
 }
 
 pub fn stop() {
-    let timer = &arch::thread().timer;
+    let timer = own_timer();
     if timer.scratch.get() != 0 {
         let _signals = SignalsBlocked::new();
         // SAFETY: both are this thread's own, and its handler cannot run now.
@@ -111,7 +120,7 @@ impl Timer {
 unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes both.
     let (code, context) = unsafe { ((*info).si_code, &*context.cast::<libc::ucontext_t>()) };
-    let (registers, timer) = (&context.uc_mcontext.gregs, &arch::thread().timer);
+    let (registers, timer) = (&context.uc_mcontext.gregs, own_timer());
     if code != libc::SI_TIMER || timer.scratch.get() == 0 || process::has_stopped() {
         return;
     }
@@ -122,7 +131,7 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
             return;
         };
         // SAFETY: the mapping has that size and is this thread's own, and any bytes are valid in it.
-        let scratch = unsafe { &mut *(thread.timer.scratch.get() as *mut Scratch) };
+        let scratch = unsafe { &mut *(own_timer().scratch.get() as *mut Scratch) };
         let stack = stack::copy(arch::context_stack(context) as usize, &mut scratch.stack);
         let (count, is_whole) = python::copy_interrupted_frames(&mut scratch.python_frames);
         let frames = scratch.python_frames.get(..count).unwrap_or_default();

@@ -35,6 +35,7 @@ pub fn register(
     }
 }
 
+/// Whether the process has any trampolines.
 pub fn any() -> bool {
     COUNT.load(Relaxed) > 0
 }

@@ -11,9 +11,11 @@ use kymo_abi::message::AgentMessage;
 use kymo_abi::region_metrics::{MAX_METRICS, Metric, MetricKind, UNKNOWN};
 use kymo_abi::tracing::TracingNotice;
 
+use crate::core::arch::zeroed_thread_local;
 use crate::core::process::Process;
 use crate::core::ring::Writer;
 use crate::core::sys::{self, Descriptor, Result, syscall};
+use crate::core::thread;
 
 const WORDS: usize = size_of::<Metric>() / 8;
 const GET_ID: usize = 0x8008_2407;
@@ -36,24 +38,39 @@ pub fn configure(bytes: usize, mut read: impl FnMut(&mut [u8]) -> Result<()>) ->
             .for_each(|(to, it)| to.store(u64::from_le_bytes(it), Relaxed));
     }
     COUNT.store(metrics.len(), Release);
+    thread::set_before_record(is_on().then_some(report));
     Ok(())
 }
 
+fn report(process: &Process, writer: &Writer) {
+    own_meter().report(process, writer);
+}
+
+/// Closes the calling thread's perf events.
+pub fn end_thread() {
+    thread::inside_agent(|_| own_meter().close());
+}
+
+/// Whether any metric is read.
 pub fn is_on() -> bool {
     COUNT.load(Relaxed) > 0
 }
 
-/// One thread's. All zero is a meter that has opened nothing.
-#[repr(C)]
-pub struct Meter {
+/// One thread's perf events. All zero is a meter that has opened nothing.
+struct Meter {
     /// The process that its events were opened for. A fork and a new recorder each bring another.
     process: Cell<usize>,
     /// Each event's descriptor, and the low half of its id, which is never zero.
     events: [Cell<[u32; 2]>; MAX_METRICS],
 }
 
+zeroed_thread_local! {
+    /// The calling thread's meter.
+    unsafe fn own_meter() -> Meter = "kymo_meter";
+}
+
 impl Meter {
-    pub fn report(&self, process: &Process, writer: &Writer) {
+    fn report(&self, process: &Process, writer: &Writer) {
         let address = core::ptr::from_ref(process) as usize;
         let is_new = self.process.get() != address;
         if is_new {
@@ -109,7 +126,7 @@ impl Meter {
         );
     }
 
-    pub fn close(&self) {
+    fn close(&self) {
         for event in self.events.iter().map(Cell::take).filter(|it| is_ours(*it)) {
             let [descriptor, _] = event;
             drop(Descriptor(descriptor as usize));

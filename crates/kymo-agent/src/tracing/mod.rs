@@ -5,3 +5,4 @@ pub mod attach;
 pub mod meter;
 pub mod patching;
 pub mod probe_cost;
+pub mod source;

@@ -1,7 +1,8 @@
 //! Offers modules to the recorder, and applies the patches that come back.
 
 use core::ops::Range;
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::handshake::{Applied, ModuleOffer, Patches, Reserve, Reserved, Trampolines};
 use kymo_abi::shared::left_out;
@@ -11,7 +12,7 @@ use libc::{PROT_EXEC, PROT_READ, PROT_WRITE, dl_phdr_info};
 use crate::core::connection::Connection;
 use crate::core::process::{self, Process};
 use crate::core::sys::{self, Descriptor, PAGE, Result, syscall};
-use crate::core::{arch, config, thread};
+use crate::core::{arch, config, interrupts, link, thread};
 use crate::loader::modules::{self, ModuleInfo, loaded};
 use crate::tracing::areas::{self, Area};
 use crate::tracing::{meter, probe_cost};
@@ -132,8 +133,8 @@ pub extern "C" fn offer_loaded(address: usize) {
         let Some(process) = process::recording().filter(|it| !it.has_given_up()) else {
             return;
         };
-        if !thread.interrupts.may_wait_in_load(modules::ever_added()) {
-            return process::note_left_out(left_out::INTERRUPTED);
+        if !interrupts::of_this_thread().may_wait_in_load(modules::ever_added()) {
+            return link::note_left_out(left_out::INTERRUPTED);
         }
         let tell = |error: &i32| {
             let (notice, number) = (TracingNotice::UnofferedModule, *error as u64);
@@ -145,7 +146,7 @@ pub extern "C" fn offer_loaded(address: usize) {
         let result = connection.and_then(|it| offer(&module, false, &it, process));
         match result {
             Err(libc::EAGAIN) => process.give_up(),
-            Err(libc::EINTR) => thread.interrupts.abandon_load(),
+            Err(libc::EINTR) => interrupts::of_this_thread().abandon_load(),
             _ => {}
         }
     });
@@ -226,6 +227,7 @@ fn offer(
         unsafe { syscall!(SYS_mprotect, start, bytes, PROT_READ | PROT_EXEC)? };
         core::mem::forget(memory);
         let (addresses, unwind_index) = (start..start + length, start + unwind_index as usize);
+        process::expect_tracer();
         areas::register(Area {
             addresses,
             unwind_index,

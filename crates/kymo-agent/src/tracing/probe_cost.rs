@@ -4,7 +4,8 @@
 //! scratch buffer, so the recorder never sees them.
 
 use core::hint::black_box;
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use kymo_abi::handshake::CallCost;
 use kymo_abi::record::RingRecord;
@@ -14,6 +15,7 @@ use kymo_abi::ticks;
 use crate::core::arch;
 use crate::core::ring::Writer;
 use crate::core::sys::{self, syscall};
+use crate::core::thread_state::this_thread;
 use crate::tracing::meter;
 
 const CALLS: usize = 250;
@@ -39,8 +41,8 @@ pub fn measure_once() -> Option<CallCost> {
     if IS_MEASURED.swap(true, Relaxed) || meter::is_on() {
         return None;
     }
-    let thread = arch::thread();
-    arch::critical_section_field(thread)?;
+    let thread = this_thread();
+    arch::critical_section_field()?;
     let address = sys::map_private(0, size_of::<Scratch>()).ok()?;
     // SAFETY: the mapping is new and zeroed. The only reference that is kept, in `thread.fast`, is
     // taken back before it is unmapped.

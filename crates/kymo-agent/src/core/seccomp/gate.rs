@@ -4,13 +4,12 @@
 //! it for that. So it holds a [`Pass`] meanwhile, and any other system call waits for one first.
 //! The thread that sets the filter closes the gate, and waits until the passes are given back.
 
+use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use crate::core::{arch, sys};
+use crate::core::arch::zeroed_thread_local;
 
-/// Long enough for a thread to give up a wait for the recorder, as [`crate::core::interrupts`] has it do.
-const MAX_WAIT_MILLIS: u32 = 1000;
 /// Some seconds on any CPU, and so longer than the gate stays closed.
 const MAX_SPIN_TICKS: u64 = 10_000_000_000;
 
@@ -18,12 +17,17 @@ static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 /// How many threads hold a pass.
 static HOLDERS: AtomicU32 = AtomicU32::new(0);
 
+zeroed_thread_local! {
+    /// How many nested passes the calling thread holds.
+    unsafe fn passes_held() -> Cell<u32> = "kymo_passes_held";
+}
+
 /// Lets the calling thread make system calls until it is dropped. Passes may nest.
 pub struct Pass(());
 
 impl Pass {
     pub fn take() -> Self {
-        let depth = &arch::thread().gate_depth;
+        let depth = passes_held();
         if depth.replace(depth.get() + 1) == 0 {
             HOLDERS.fetch_add(1, SeqCst);
             while IS_CLOSED.load(SeqCst) {
@@ -38,7 +42,7 @@ impl Pass {
 
 impl Drop for Pass {
     fn drop(&mut self) {
-        let depth = &arch::thread().gate_depth;
+        let depth = passes_held();
         if depth.replace(depth.get().wrapping_sub(1)) == 1 {
             HOLDERS.fetch_sub(1, SeqCst);
         }
@@ -63,15 +67,20 @@ pub struct Closed {
     _own_pass: Pass,
 }
 
-/// Returns once no other thread holds a pass, or after a bounded wait.
+/// Keeps other threads from taking a pass.
 pub fn close() -> Closed {
     let closed = Closed {
         _own_pass: Pass::take(),
     };
-    super::HAS_ANY.store(true, Relaxed);
     IS_CLOSED.store(true, SeqCst);
-    sys::wait_until(MAX_WAIT_MILLIS, || HOLDERS.load(SeqCst) <= 1);
     closed
+}
+
+impl Closed {
+    /// Whether all other threads have given their passes back.
+    pub fn is_alone(&self) -> bool {
+        HOLDERS.load(SeqCst) <= 1
+    }
 }
 
 impl Drop for Closed {
@@ -87,5 +96,5 @@ pub fn is_closed() -> bool {
 /// For the child of a `fork`, which has only the calling thread.
 pub fn forget_other_threads() {
     IS_CLOSED.store(false, Relaxed);
-    HOLDERS.store(arch::thread().gate_depth.get().min(1), Relaxed);
+    HOLDERS.store(passes_held().get().min(1), Relaxed);
 }

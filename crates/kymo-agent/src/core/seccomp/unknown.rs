@@ -4,9 +4,9 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{RECORDING_CALLS, filters};
-use crate::core::config;
+use super::filters::{RECORDING_CALLS, filters};
 use crate::core::sys::{self, SignalsBlocked, syscall};
+use crate::core::text;
 
 /// Room for the `status` file of a user who is in many groups.
 const STATUS_BYTES: usize = 64 << 10;
@@ -22,7 +22,7 @@ pub fn allow_joining(socket_name: &[u8]) -> bool {
     }
     // The recorder's own filters, such as a container's, let it make the same calls.
     let last_part = socket_name.rsplit(|byte| *byte == b'-').next();
-    let known = last_part.and_then(config::parse_number).unwrap_or(0) + filters().count();
+    let known = last_part.and_then(text::parse_number).unwrap_or(0) + filters().count();
     let count = count_filters();
     if count.is_some_and(|count| count <= known.max(TRIED_COUNT.load(Relaxed))) {
         return true;

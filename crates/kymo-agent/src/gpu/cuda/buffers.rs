@@ -18,7 +18,7 @@ use super::session::{self, Mode};
 use super::thread_ids::ThreadIds;
 use crate::core::sys::{self, syscall};
 use crate::core::text::{Text, bytes};
-use crate::core::thread;
+use crate::core::{interrupts, thread};
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// After each buffer is a bit for each word of it, set where a record has been forwarded early.
@@ -95,7 +95,7 @@ pub unsafe extern "C" fn forward(
         slot.fetch_update(AcqRel, Acquire, |it| (it & IS_READ == 0).then_some(0))
             .is_ok()
     };
-    if !sys::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
+    if !interrupts::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
         return thread::notify(GpuNotice::FlushTimeout, 0);
     }
     // SAFETY: CUPTI returns a buffer from `lend`, which is now this thread's alone.

@@ -1,7 +1,9 @@
 //! What CUPTI tells only as it happens: graphs, contexts, arguments, and where launches come from.
 
+use core::cell::Cell;
 use core::ffi::{c_char, c_void};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
 use kymo_abi::gpu::GpuNotice;
@@ -12,8 +14,9 @@ use super::calls::{APIS, Api};
 use super::library::{self, Cupti};
 use super::session::Mode;
 use super::{borrowed_callbacks, driver, hardware, other_tools};
+use crate::core::arch::zeroed_thread_local;
 use crate::core::text::bytes;
-use crate::core::{config, process, sys, thread};
+use crate::core::{config, link, sys, thread};
 use crate::gpu::gpu_calls::Role;
 use crate::gpu::launch_stack;
 
@@ -65,6 +68,11 @@ struct Module {
     _id: u32,
     bytes: usize,
     binary: *const u8,
+}
+
+zeroed_thread_local! {
+    /// The correlation id of the last launch whose stack the calling thread has sent.
+    unsafe fn last_launch() -> Cell<u32> = "kymo_last_launch";
 }
 
 /// Subscribes, or borrows the subscription that an idle tool has kept. Returns CUPTI's status.
@@ -206,7 +214,7 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     if let Some(is_on) = role.switches_profiler() {
         thread::switch_profiler(is_on);
     }
-    if !process::is_awake() {
+    if !link::is_awake() {
         return;
     }
     if let Some(arguments) = arguments.filter(|_| config::settings().all_gpu_calls) {
@@ -216,10 +224,7 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     // A call of the runtime goes on to one of the driver, with the same id.
     if config::settings().launch_stacks
         && role.is_launch()
-        && crate::core::arch::thread()
-            .last_launch
-            .replace(call.correlation)
-            != call.correlation
+        && last_launch().replace(call.correlation) != call.correlation
     {
         let work = if role == Role::RunsKernel {
             call.symbol as u64

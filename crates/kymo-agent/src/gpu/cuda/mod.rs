@@ -23,7 +23,7 @@ use kymo_abi::cupti;
 use kymo_abi::gpu::GpuNotice;
 use kymo_abi::record::Message;
 
-use crate::core::{config, process, sys, thread};
+use crate::core::{config, sys, thread};
 use crate::gpu::flusher::Flusher;
 
 /// A record waits for up to two periods.
@@ -37,7 +37,7 @@ pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
     driver::note_injection();
-    if process::joined_or_joining().is_some()
+    if thread::joined_or_joining().is_some()
         && !FLUSHER.has_started()
         && let Err((notice, number)) = start()
     {

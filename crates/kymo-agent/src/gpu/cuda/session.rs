@@ -13,7 +13,7 @@ use kymo_abi::record::Message;
 use super::calls::APIS;
 use super::library::{Cupti, check};
 use super::{FLUSHER, buffers, callbacks, hardware, other_tools};
-use crate::core::{process, sys, thread};
+use crate::core::{interrupts, process, thread};
 
 pub const SYSTEM_THREAD_IDS: u32 = 1;
 const DEFAULT_THREAD_IDS: u32 = 0;
@@ -98,7 +98,7 @@ pub fn hand_over(would_disturb: impl Fn(Mode) -> bool) {
         }
         !(is_in_the_way && is_served)
     };
-    if !sys::wait_until(HANDOVER_MILLIS, is_done) {
+    if !interrupts::wait_until(HANDOVER_MILLIS, is_done) {
         thread::notify(GpuNotice::FlushTimeout, 0);
     }
 }
@@ -186,7 +186,7 @@ pub fn release(cupti: &Cupti) {
         });
         if is_alone {
             // A buffer that stayed with CUPTI could take records that are meant for the tool.
-            sys::wait_until(LAST_RECORDS_MILLIS, || {
+            interrupts::wait_until(LAST_RECORDS_MILLIS, || {
                 buffers::are_all_back() || (cupti.flush)(FORCED_FLUSH) != 0
             });
             (cupti.set_thread_id_type)(DEFAULT_THREAD_IDS);

@@ -4,6 +4,7 @@
 //! at a fixed distance from the thread's `pthread_t`. So the kernel can tell whose a `pthread_t` is.
 
 use crate::core::sys::{self, Descriptor, syscall};
+use crate::core::text;
 
 /// Where the length and the name lie in a `linux_dirent64`.
 const ENTRY_LENGTH: usize = 16;
@@ -59,7 +60,7 @@ fn search(cupti_id: u32) -> Option<u32> {
         while let Some(length) = entries.get(ENTRY_LENGTH..).and_then(<[u8]>::first_chunk) {
             let entry = entries.split_off(..u16::from_ne_bytes(*length).into())?;
             let name = entry.get(ENTRY_NAME..)?.split(|byte| *byte == 0).next()?;
-            let tid = crate::core::config::parse_number(name).map(|tid| tid as u32);
+            let tid = text::parse_number(name).map(|tid| tid as u32);
             if tid.is_some_and(is_wanted) {
                 return tid;
             }

@@ -4,7 +4,8 @@ mod shape;
 mod x86_64;
 
 use core::mem::MaybeUninit;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::gpu::{MAX_LAUNCH_BYTES, SHARED_STACK};
 use kymo_abi::record::{MAX_PAYLOAD, Message};
@@ -14,6 +15,7 @@ pub use x86_64::forget_rules;
 use crate::core::arch::{self, Registers};
 use crate::core::text::mix;
 use crate::core::thread;
+use crate::core::thread_state::this_thread;
 use crate::python;
 use crate::support::stack;
 
@@ -151,7 +153,7 @@ fn send_all(registers: &Registers) {
         arch::stack_pointer(registers),
     );
     // libc puts a thread's own data just above its stack.
-    let own_data = core::ptr::from_ref(arch::thread()) as usize;
+    let own_data = core::ptr::from_ref(this_thread()) as usize;
     let end = start
         + own_data
             .checked_sub(start)

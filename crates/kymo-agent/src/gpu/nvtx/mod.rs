@@ -1,17 +1,20 @@
 //! Takes the program's NVTX calls. Each library that uses NVTX calls in here once, GPU or not.
 
+use core::cell::Cell;
 mod payloads;
 
 use core::ffi::{c_char, c_int, c_void};
 use core::ptr::null;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_abi::record::Message;
 use libc::wchar_t;
 
+use crate::core::arch::zeroed_thread_local;
 use crate::core::text::{Text, bytes, mix};
-use crate::core::{arch, thread};
+use crate::core::thread;
 use crate::gpu::cuda;
 
 const MAX_TEXT: usize = 1024;
@@ -94,6 +97,11 @@ impl Words for *const Attributes {
     }
 }
 
+zeroed_thread_local! {
+    /// How many NVTX ranges the calling thread has pushed.
+    unsafe fn range_depth() -> Cell<i32> = "kymo_range_depth";
+}
+
 /// # Safety
 /// As for [`Words::write_into`].
 unsafe fn text(words: impl Words) -> Text<MAX_TEXT> {
@@ -136,14 +144,14 @@ unsafe extern "C" fn mark_in<W: Words>(domain: Handle, words: W) {
 unsafe extern "C" fn push_in<W: Words>(domain: Handle, words: W) -> c_int {
     // SAFETY: as above.
     unsafe { send(MarkerKind::Push, domain as u64, domain, words) };
-    let depth = &arch::thread().range_depth;
+    let depth = range_depth();
     depth.replace(depth.get().saturating_add(1))
 }
 
 extern "C" fn pop_in(domain: Handle) -> c_int {
     // SAFETY: there are no texts.
     unsafe { send(MarkerKind::Pop, domain as u64, null(), null::<c_char>()) };
-    let depth = &arch::thread().range_depth;
+    let depth = range_depth();
     depth.replace((depth.get() - 1).max(0)) - 1
 }
 

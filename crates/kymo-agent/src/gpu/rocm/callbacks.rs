@@ -8,12 +8,11 @@ use kymo_abi::rocprofiler::{Api, Item};
 
 use super::sdk::{self, Event, OnEvent, Record, Sdk, Status, check};
 use super::{dispatch_counting, forks, rccl, streams};
-use crate::core::config;
 use crate::core::text::{Text, bytes, list};
-use crate::core::{arch, thread};
+use crate::core::{config, thread};
 use crate::gpu::gpu_calls::Verb;
 use crate::gpu::launch_stack;
-use crate::runtimes::send_roctx;
+use crate::runtimes::user::{is_in_roctx, send_roctx};
 
 /// Each kind, and whether it is recorded only when all calls are.
 const APIS: [(&str, Api, bool); 8] = [
@@ -131,10 +130,7 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
         rccl::on_call(sdk, &event, name);
     }
     if event.phase == Event::ENTER {
-        let (role, is_recording) = (
-            Verb::of(name, "hip").role(),
-            crate::core::process::is_awake(),
-        );
+        let (role, is_recording) = (Verb::of(name, "hip").role(), crate::core::link::is_awake());
         if let Some(is_on) = role.switches_profiler() {
             thread::switch_profiler(is_on);
         }
@@ -202,7 +198,7 @@ unsafe extern "C" fn on_runtime(event: Event, _: *mut u64, _: usize) {
 
 /// For the calls that are not wrapped, such as those that Python makes through ctypes.
 unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
-    let Some((_, name)) = describe(&event).filter(|_| !arch::thread().is_in_roctx.get()) else {
+    let Some((_, name)) = describe(&event).filter(|_| !is_in_roctx().get()) else {
         return;
     };
     // SAFETY: the payload has its size, two words of arguments, and the result. Texts come first.

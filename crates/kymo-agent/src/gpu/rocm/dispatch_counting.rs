@@ -1,6 +1,7 @@
 //! Hardware counters for each dispatch. The SDK runs one counted kernel at a time on a device.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::rocprofiler::{Item, Service};
 
@@ -9,7 +10,7 @@ use super::forks;
 use super::instances::Instances;
 use super::sdk::{self, Count, Dispatch, Sdk, Status, check};
 use crate::core::text::{bytes, list};
-use crate::core::{config, process};
+use crate::core::{config, link};
 use crate::gpu::kernel_filter::{self, Kernel};
 
 /// The context that has yet to be started, plus one.
@@ -57,7 +58,7 @@ fn choice_of(gpu: u64) -> Option<&'static Choice> {
 
 unsafe extern "C" fn on_dispatch(dispatch: Dispatch, config: *mut u64, _: *mut u64, _: usize) {
     forks::resume();
-    if let Some(choice) = choice_of(dispatch.agent).filter(|_| process::is_awake())
+    if let Some(choice) = choice_of(dispatch.agent).filter(|_| link::is_awake())
         // SAFETY: a kernel that is being dispatched is loaded.
         && (!kernel_filter::is_on() || unsafe { is_chosen(dispatch.kernel) })
     {

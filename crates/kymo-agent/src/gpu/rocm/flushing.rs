@@ -8,7 +8,7 @@ use kymo_abi::rocprofiler::{Item, Service};
 use super::buffers;
 use super::device_counting::DeviceReader;
 use super::sdk::{self, Sdk};
-use crate::core::{config, sys};
+use crate::core::{config, interrupts, sys};
 use crate::gpu::flusher::Flusher;
 
 const FLUSH_MILLIS: usize = 50;
@@ -49,7 +49,7 @@ fn lock() {
             .compare_exchange(0, own, Acquire, Relaxed)
             .is_ok()
     };
-    sys::wait_until(LOCK_TIMEOUT_MILLIS, take);
+    interrupts::wait_until(LOCK_TIMEOUT_MILLIS, take);
 }
 
 fn unlock() {
@@ -109,7 +109,7 @@ fn flush(sdk: &Sdk) {
 
 /// Flushes for a process image that may be about to end, and tells how much work has no record.
 fn flush_all(sdk: &Sdk) {
-    sys::wait_until(COMPLETION_MILLIS, || {
+    interrupts::wait_until(COMPLETION_MILLIS, || {
         flush(sdk);
         IN_FLIGHT.load(Relaxed) <= 0
     });

@@ -14,8 +14,8 @@ use kymo_abi::rocprofiler::{Item, Trouble};
 use super::flushing::{self, FLUSHER};
 use super::{buffers, pc_sampling};
 use crate::core::lazy_table::LazyTable;
-use crate::core::sys;
-use crate::interpose;
+use crate::core::{interrupts, sys};
+use crate::loader::next::at_fork;
 
 // The values of `STATE`.
 const RECORDING: u32 = 0;
@@ -48,7 +48,7 @@ pub fn watch() {
         flushing::after_fork_in_child();
         STATE.store(FORKED, Release);
     }
-    interpose::at_fork(
+    at_fork(
         Some(flushing::before_fork),
         Some(flushing::after_fork_in_parent),
         Some(in_child),
@@ -97,7 +97,7 @@ fn resume_or_wait() {
         .compare_exchange(FORKED, RESUMING, AcqRel, Acquire)
         .is_err()
     {
-        sys::wait_until(RESUME_TIMEOUT_MILLIS, is_recording);
+        interrupts::wait_until(RESUME_TIMEOUT_MILLIS, is_recording);
         return;
     }
     if let Some(definitions) = DEFINITIONS.get() {

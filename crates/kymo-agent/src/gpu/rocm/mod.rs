@@ -19,7 +19,8 @@ mod selection;
 mod streams;
 
 use core::ffi::{c_char, c_int};
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 pub use flushing::FLUSHER;
 use kymo_abi::gpu::GpuNotice;
@@ -29,7 +30,7 @@ pub use registration::{note_module, wrapper_for};
 use sdk::{Sdk, Status};
 
 use crate::core::text::bytes;
-use crate::core::{process, thread};
+use crate::core::thread;
 
 /// Whether an SDK has called that Kymo cannot use.
 static IS_SDK_REFUSED: AtomicBool = AtomicBool::new(false);
@@ -64,7 +65,7 @@ unsafe extern "C" fn rocprofiler_configure(
     _: u32,
     client: *mut Client,
 ) -> Option<&'static Tool> {
-    process::joined_or_joining()?;
+    thread::joined_or_joining()?;
     // SAFETY: nothing is touched before the version is known. The SDK then passes its own client.
     unsafe {
         if !rocprofiler::is_supported(version) || sdk::load(version).is_none() {

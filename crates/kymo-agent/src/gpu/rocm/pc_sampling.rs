@@ -1,11 +1,12 @@
 //! Has the SDK sample the instructions of each GPU.
 
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::sdk::{self, PcMode, Sdk, Status, check};
-use crate::core::config;
 use crate::core::text::split_at_last;
+use crate::core::{config, text};
 
 const STOCHASTIC: u32 = 1;
 const MICROSECONDS: u32 = 3;
@@ -31,8 +32,8 @@ pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
     let wish = config::settings().pc_sampling.and_then(|it| {
         let (method, interval) = split_at_last(it, b",")?;
         Some((
-            config::parse_number(method)? as u32,
-            config::parse_number(interval)? as u64,
+            text::parse_number(method)? as u32,
+            text::parse_number(interval)? as u64,
         ))
     });
     let Some((method, interval)) = wish else {

@@ -3,6 +3,7 @@
 //! The SDK's records name no stream, but they carry a number that the agent gives at the launch. So
 //! each thread keeps the stream of the HIP call that it is in.
 
+use core::cell::Cell;
 use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
@@ -10,9 +11,10 @@ use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 use super::callbacks::{MAX_OPERATIONS, describe};
 use super::sdk::{self, Event, Record, Sdk, Status, check};
 use super::{flushing, forks};
+use crate::core::arch::zeroed_thread_local;
 use crate::core::lazy_table::LazyTable;
 use crate::core::text::{bytes, mix};
-use crate::core::{arch, thread};
+use crate::core::thread;
 
 /// The first version whose `HIP_STREAM` callbacks are safe. In earlier ones, subscribing to them makes
 /// each call throw whose stream the SDK has not seen created, such as `hipStreamPerThread`.
@@ -50,6 +52,11 @@ struct Slot {
 // SAFETY: it holds only atomic integers, and all zero is an empty table.
 static STREAMS: LazyTable<Streams> = unsafe { LazyTable::new() };
 
+zeroed_thread_local! {
+    /// The stream of the HIP call that the calling thread is in.
+    unsafe fn current_stream() -> Cell<u32> = "kymo_current_stream";
+}
+
 /// Whether the SDK is asked for streams. If not, they are taken from the calls' arguments.
 pub fn come_from_sdk(sdk: &Sdk) -> bool {
     sdk.version >= SAFE_STREAM_CALLBACKS
@@ -79,7 +86,7 @@ unsafe extern "C" fn on_launch(
     forks::resume();
     flushing::note_launch();
     // SAFETY: the SDK passes the place for it.
-    unsafe { number.write(arch::thread().hip_stream.get().into()) };
+    unsafe { number.write(current_stream().get().into()) };
     0
 }
 
@@ -88,7 +95,7 @@ pub unsafe extern "C" fn on_stream(event: Event, outer: *mut u64, _: usize) {
     let Some((_, b"HIP_STREAM_SET")) = describe(&event) else {
         return;
     };
-    let stream = &arch::thread().hip_stream;
+    let stream = current_stream();
     // SAFETY: the payload has its size, and then the stream's id. The SDK keeps `outer` for us.
     match (event.phase, unsafe {
         (outer.as_mut(), Record::at(event.payload))
@@ -105,7 +112,7 @@ pub fn on_call(sdk: &Sdk, event: &Event) {
     } else {
         None
     };
-    arch::thread().hip_stream.set(number.unwrap_or(0));
+    current_stream().set(number.unwrap_or(0));
 }
 
 /// Streams are numbered from 1 in the order of their first use. The null stream has no number.

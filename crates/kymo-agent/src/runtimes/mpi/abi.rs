@@ -8,8 +8,7 @@ use kymo_abi::mpi::MpiNotice;
 use kymo_abi::runtime::{CallInfo, Operation};
 
 use crate::core::thread;
-use crate::loader::elf::find;
-use crate::runtimes::find_function;
+use crate::loader::elf::{find, find_function};
 
 /// An `int` in MPICH's interface, and a pointer in the others.
 pub type Handle = u64;

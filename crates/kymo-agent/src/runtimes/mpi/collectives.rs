@@ -3,8 +3,8 @@
 //! Only arguments that the standard calls significant on this rank are read: others may be garbage.
 
 use super::abi::{Abi, Handle, Interface, ask};
-use super::{count, int_at};
-use crate::runtimes::wrappers::Call;
+use super::arguments::{count, int_at};
+use crate::runtimes::call::Call;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Amount {

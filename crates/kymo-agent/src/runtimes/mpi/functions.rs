@@ -7,109 +7,11 @@ use kymo_abi::runtime::Operation;
 
 use super::collectives::Amount;
 use super::requests::Which;
-use crate::runtimes::tables::{
-    self,
-    Shape::{Mpi, Plain},
-};
+use super::shape::Shape;
+use crate::runtimes::table::Shape::{Mpi, Plain};
+use crate::runtimes::table::{self};
 
-#[derive(Clone, Copy)]
-pub enum Shape {
-    Init,
-    Finalize,
-    OpenSession,
-    CloseSession,
-    /// A send, with the first six arguments of `MPI_Isend`.
-    Send,
-    /// A call that makes a request, with the arguments of `MPI_Isend`.
-    Request(Operation),
-    /// A call with the arguments of `MPI_Psend_init`.
-    Partitioned(Operation),
-    /// A blocking receive.
-    Receive {
-        also_sends: bool,
-        communicator: u8,
-        status: u8,
-    },
-    /// `MPI_Isendrecv`. The source and its tag come before the communicator, and the request after.
-    Exchange {
-        receive_count: u8,
-        communicator: u8,
-    },
-    /// `MPI_Improbe`, which takes a message if there is one.
-    MatchingProbe,
-    /// A poll that takes no message and completes no request.
-    Test {
-        flag: u8,
-    },
-    /// A call whose first argument points to a request.
-    OnRequest(Operation),
-    StartAll,
-    Complete {
-        which: Which,
-        is_poll: bool,
-    },
-    /// `synchronises` says that no rank can leave before all have come.
-    Collective {
-        amount: Amount,
-        communicator: u8,
-        synchronises: bool,
-    },
-    MakeCommunicator {
-        made: u8,
-    },
-    /// `MPI_Comm_idup`, whose communicator cannot be asked about until the request is complete.
-    StartDuplicate {
-        made: u8,
-    },
-    FreeCommunicator,
-    MakeWindow {
-        communicator: u8,
-        made: u8,
-    },
-    /// A one-sided call. Without a count it moves one element.
-    Access {
-        operation: Operation,
-        count: Option<u8>,
-        datatype: u8,
-        target: u8,
-        window: u8,
-    },
-    /// File I/O. The datatype follows the count.
-    File {
-        count: u8,
-    },
-}
-
-/// What a function's name says beyond its shape.
-#[derive(Clone, Copy)]
-pub struct Form {
-    /// The function's counts are `MPI_Count`, and not `int`.
-    pub has_large_counts: bool,
-    /// A collective only prepares a request, which follows the communicator and an info.
-    pub is_persistent: bool,
-}
-
-impl Form {
-    pub const PLAIN: Self = Self {
-        has_large_counts: false,
-        is_persistent: false,
-    };
-
-    /// Takes a function's name without its prefix. Also returns the name that the table has for it.
-    pub fn of(name: &[u8]) -> (Self, &[u8]) {
-        let listed = name.strip_suffix(b"_c").unwrap_or(name);
-        let has_large_counts = listed.len() < name.len();
-        (
-            Self {
-                has_large_counts,
-                is_persistent: listed.ends_with(b"_init"),
-            },
-            listed,
-        )
-    }
-}
-
-const fn collective(amount: Amount, communicator: u8) -> tables::Shape {
+const fn collective(amount: Amount, communicator: u8) -> table::Shape {
     Mpi(Shape::Collective {
         amount,
         communicator,
@@ -117,7 +19,7 @@ const fn collective(amount: Amount, communicator: u8) -> tables::Shape {
     })
 }
 
-const fn synchronising(amount: Amount, communicator: u8) -> tables::Shape {
+const fn synchronising(amount: Amount, communicator: u8) -> table::Shape {
     Mpi(Shape::Collective {
         amount,
         communicator,
@@ -126,7 +28,7 @@ const fn synchronising(amount: Amount, communicator: u8) -> tables::Shape {
 }
 
 #[rustfmt::skip]
-pub const FUNCTIONS: &[(tables::Shape, &str)] = &[
+pub const FUNCTIONS: &[(table::Shape, &str)] = &[
     (Mpi(Shape::Init), "Init Init_thread"),
     (Mpi(Shape::Finalize), "Finalize"),
     (Mpi(Shape::OpenSession), "Session_init"),
@@ -232,7 +134,7 @@ pub const FUNCTIONS: &[(tables::Shape, &str)] = &[
 ];
 
 /// The extensions for fault tolerance, which MPICH and Open MPI share and mpi4py imports.
-pub const EXTENSIONS: &[(tables::Shape, &str)] = &[(
+pub const EXTENSIONS: &[(table::Shape, &str)] = &[(
     Plain,
     "Comm_ack_failed Comm_agree Comm_iagree Comm_revoke Comm_shrink",
 )];

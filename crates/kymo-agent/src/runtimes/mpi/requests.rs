@@ -5,8 +5,8 @@ use core::mem::MaybeUninit;
 use kymo_abi::runtime::{CallInfo, Operation};
 
 use super::abi::{Abi, Handle, Status};
-use super::int_at;
-use crate::runtimes::wrappers::Call;
+use super::arguments::int_at;
+use crate::runtimes::call::Call;
 
 /// More than this many need the heap.
 const ON_STACK: usize = 32;

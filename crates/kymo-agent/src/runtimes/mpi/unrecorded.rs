@@ -1,15 +1,14 @@
 //! Tells the recorder of communication that the wrappers cannot see, so that the run has a gap.
 
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::mpi::MpiNotice;
-use kymo_abi::mpi::may_communicate;
+use kymo_abi::mpi::{MpiNotice, may_communicate};
 
 use super::{abi, world};
 use crate::core::text::bytes;
 use crate::core::{config, sys, thread};
-use crate::loader::elf::Module;
-use crate::runtimes::{find_function, find_symbol};
+use crate::loader::elf::{Module, find as find_symbol, find_function};
 
 /// The process that has loaded an MPI, or zero. Its forks skip the check at exit, as another
 /// thread may have held the loader's lock when they were made.

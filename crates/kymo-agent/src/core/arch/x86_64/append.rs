@@ -6,14 +6,15 @@ use core::mem::offset_of;
 use kymo_abi::record::RingRecord;
 use kymo_abi::shared::RingControl;
 
-use super::{RSEQ_SIGNATURE, thread};
+use super::rseq::RSEQ_SIGNATURE;
 use crate::core::ring::Writer;
+use crate::core::thread_state::this_thread;
 
 /// `$copy` stores the records at `{to}`, and may change `{spare}`. It is false if the slow path must do it.
 macro_rules! append {
     ($bytes:expr, [$($copy:literal),*], $($operands:tt)*) => {{
         let refused: usize;
-        let Some(found) = thread().fast.get() else { return false };
+        let Some(found) = this_thread().fast.get() else { return false };
         asm!(
             "2: mov {refused:e}, 1",
             "mov {to}, [{writer} + {critical_section}]",

@@ -17,9 +17,10 @@ use core::mem::offset_of;
 
 use kymo_abi::shared::RingControl;
 
-use super::RSEQ_SIGNATURE;
+use super::rseq::RSEQ_SIGNATURE;
 use crate::core::ring::Writer;
-use crate::core::thread::{Thread, slow_path};
+use crate::core::thread::slow_path;
+use crate::core::thread_state::Thread;
 
 /// x87, SSE, AVX and AVX-512: all that Rust code or libc's `memcpy` may change.
 const XSAVE_MASK: u32 = 0xe7;

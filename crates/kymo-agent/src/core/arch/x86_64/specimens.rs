@@ -2,7 +2,7 @@
 
 use core::arch::naked_asm;
 
-use super::probe;
+use super::probe::probe;
 
 /// An empty function as it is compiled.
 #[unsafe(naked)]

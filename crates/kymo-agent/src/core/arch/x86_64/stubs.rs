@@ -2,9 +2,8 @@
 
 use core::arch::naked_asm;
 use core::ffi::c_long;
-use core::mem::offset_of;
 
-use crate::core::thread::Thread;
+use crate::core::errno;
 
 /// Exports `$name`. It passes its arguments to `$observer`, and then jumps to the address
 /// that this returns, with its own arguments and stack as they came.
@@ -35,8 +34,8 @@ macro_rules! observe_then_forward {
 pub(crate) use observe_then_forward;
 
 /// Exports `$name` in the place of libc's `syscall`. `seccomp` and `prctl` go to `$observed`. Any
-/// other call jumps to the `Next` in `$next` and leaves no frame, as it may be a `clone`.
-/// While that address is unknown, the call goes to [`direct_syscall`].
+/// other call jumps to the address in the first word of `$next` and leaves no frame, as it may be a
+/// `clone`. While that address is unknown, the call goes to [`direct_syscall`].
 macro_rules! divert_seccomp {
     ($name:ident, $observed:path, $next:path) => {
         #[unsafe(naked)]
@@ -48,7 +47,7 @@ macro_rules! divert_seccomp {
                 "je {observed}",
                 "cmp edi, {prctl}",
                 "je {observed}",
-                "mov r11, [rip + {next} + {address}]",
+                "mov r11, [rip + {next}]",
                 "test r11, r11",
                 "jz {direct}",
                 "jmp r11",
@@ -57,7 +56,6 @@ macro_rules! divert_seccomp {
                 prctl = const libc::SYS_prctl,
                 observed = sym $observed,
                 next = sym $next,
-                address = const core::mem::offset_of!($crate::interpose::Next, address),
                 direct = sym $crate::core::arch::direct_syscall,
             )
         }
@@ -101,7 +99,7 @@ pub unsafe extern "C" fn direct_syscall(
 }
 
 extern "C" fn syscall_failed(negated_error: i32) -> c_long {
-    crate::interpose::fail(-negated_error).into()
+    errno::fail(-negated_error).into()
 }
 
 /// Exports `$name(first, ...)`, which calls `$target(first, array of the other arguments)`.
@@ -155,45 +153,3 @@ macro_rules! with_return_address {
     };
 }
 pub(crate) use with_return_address;
-
-/// The child runs on the parent's memory, thread state included, so the thread is paused until
-/// the parent resumes. What the parent needs waits in registers, which the child cannot change.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-unsafe extern "C" fn vfork() {
-    naked_asm!(
-        ".cfi_startproc",
-        "pop rdi",
-        ".cfi_adjust_cfa_offset -8",
-        ".cfi_register rip, rdi",
-        "mov rsi, [rip + kymo_thread@GOTTPOFF]",
-        "mov r8, fs:[rsi + {paused}]",
-        "mov qword ptr fs:[rsi + {paused}], 1",
-        "mov qword ptr fs:[rsi + {fast}], 0",
-        "mov eax, {number}",
-        "syscall",
-        "test eax, eax",
-        "jnz 2f",
-        // A `ret` here would use up the parent's entry on a shadow stack.
-        "jmp rdi",
-        "2: mov fs:[rsi + {paused}], r8",
-        "push rdi",
-        ".cfi_adjust_cfa_offset 8",
-        ".cfi_rel_offset rip, 0",
-        "mov edi, eax",
-        "jmp {result}",
-        ".cfi_endproc",
-        paused = const offset_of!(Thread, paused),
-        fast = const offset_of!(Thread, fast),
-        number = const libc::SYS_vfork,
-        result = sym vfork_result,
-    )
-}
-
-extern "C" fn vfork_result(result: i32) -> i32 {
-    if result < 0 {
-        crate::interpose::fail(-result)
-    } else {
-        result
-    }
-}

@@ -8,9 +8,8 @@ use kymo_abi::record::Message;
 
 use super::metrics::{self, Metrics};
 use super::{MAX_DEVICES, Memory};
-use crate::core::config;
 use crate::core::text::Text;
-use crate::core::{process, thread};
+use crate::core::{config, link, thread};
 use crate::support::guarded::Guarded;
 
 const USUAL_MICROS: usize = 100;
@@ -159,7 +158,7 @@ impl Sampler {
             thread::notify(GpuNotice::ReadingsDropped, 0);
         }
         let new = core::mem::replace(&mut self.sent, samples)..samples;
-        if process::is_awake() {
+        if link::is_awake() {
             self.send(profiler, ordinal, new)?;
         }
         if samples > self.room / USED_PART {

@@ -1,7 +1,9 @@
 //! Counts in single kernels, through CUPTI's range profiler.
 
+use core::cell::Cell;
 use core::ffi::c_void;
-use core::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
 use kymo_abi::gpu::GpuNotice;
@@ -11,7 +13,8 @@ use kymo_abi::serialiser::{Queues, Serialiser, Turn};
 use super::driver::Fence;
 use super::metrics::{self, Metrics};
 use super::{CONTEXTS, MAX_DEVICES, Memory, report};
-use crate::core::{process, sys, thread};
+use crate::core::arch::zeroed_thread_local;
+use crate::core::{link, sys, thread};
 use crate::gpu::gpu_calls::Role;
 use crate::gpu::kernel_filter::{self, Kernel};
 use crate::support::guarded::Guarded;
@@ -63,6 +66,11 @@ static DEVICES: [Device; MAX_DEVICES] = [const {
 /// How many streams are being captured. Nothing is counted meanwhile.
 static CAPTURES: AtomicUsize = AtomicUsize::new(0);
 
+zeroed_thread_local! {
+    /// Whether the calling thread is reading a kernel's counts from CUPTI.
+    unsafe fn is_collecting() -> Cell<bool> = "kymo_is_collecting";
+}
+
 /// Whether [`on_call`] needs this call of the driver.
 pub fn is_gated(role: Role) -> bool {
     role.is_launch() || role.captures().is_some()
@@ -77,7 +85,7 @@ pub fn on_call(
 ) -> Option<()> {
     let profiler = super::profiler()?;
     // CUPTI launches a kernel of its own to end a range.
-    if crate::core::arch::thread().is_collecting.get() {
+    if is_collecting().get() {
         return None;
     }
     let ordinal = super::ordinal_of(context);
@@ -114,7 +122,7 @@ fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
     let is_chosen =
         |name| !kernel_filter::is_on() || Kernel::named(name).is_some_and(|it| it.launch(name));
     match kernel {
-        _ if !process::is_awake() => false,
+        _ if !link::is_awake() => false,
         None => role == Role::RunsGraph && skip(GpuNotice::UncountedGraphs),
         Some(name) if !is_chosen(name) => false,
         Some(_) if CAPTURES.load(SeqCst) > 0 => skip(GpuNotice::UncountedGraphs),
@@ -249,7 +257,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn end(&self, is_launched: bool) -> Option<()> {
-        let (fence, is_collecting) = (self.fence()?, &crate::core::arch::thread().is_collecting);
+        let (fence, is_collecting) = (self.fence()?, is_collecting());
         is_collecting.set(true);
         let ended = fence.within(|| {
             self.device

@@ -8,7 +8,7 @@ use kymo_abi::record::{MAX_PAYLOAD, Message};
 
 use super::{MAX_DEVICES, Memory};
 use crate::core::text::{Text, bytes};
-use crate::core::{process, thread};
+use crate::core::{link, text, thread};
 use crate::gpu::cuda::{buffers, library};
 use crate::support::guarded::Guarded;
 
@@ -80,9 +80,8 @@ pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result
     let wishes = super::wanted()
         .map_or(&[][..], |(_, field)| field)
         .split(|byte| *byte == b',');
-    let mut wishes = wishes.map(|digits| {
-        Some(crate::core::config::parse_number(digits)? as u64).filter(|number| *number != 0)
-    });
+    let mut wishes =
+        wishes.map(|digits| Some(text::parse_number(digits)? as u64).filter(|number| *number != 0));
     if wishes.next().flatten() == Some(HOST_TRAP) {
         return Err(NOT_SUPPORTED);
     }
@@ -214,7 +213,7 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
 unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
     // SAFETY: the caller's promise.
     let it = unsafe { &*(harvest.address as *const Harvest) };
-    if it.count == 0 && it.dropped == 0 || !process::is_awake() {
+    if it.count == 0 && it.dropped == 0 || !link::is_awake() {
         return it.remaining;
     }
     let (mut batch, mut named) = (Text::<BATCH_BYTES>::EMPTY, null());

@@ -1,0 +1,64 @@
+//! Records *floating* regions, which are matched by name or by library and not by a stack pointer,
+//! and the details of wrapped calls.
+
+use kymo_abi::record::{RecordKind, RingRecord};
+use kymo_abi::runtime::{BY_NAME, CallInfo, FIRST_SLOT, IF_ANY, Library};
+use kymo_abi::ticks;
+
+use super::names::Name;
+use crate::core::{arch, thread};
+
+/// Sends what the innermost call has done, such as the size of its message.
+#[inline(always)]
+pub fn tell(detail: CallInfo, now: u64) {
+    let (site, words) = (
+        RecordKind::Message.site(CallInfo::ID.to_wire()),
+        detail.encode(),
+    );
+    if !arch::try_append_with(RingRecord::new(site, CallInfo::BYTES as u64, now), words) {
+        thread::write_slowly(
+            site,
+            CallInfo::BYTES as u64,
+            &[words.map(u64::to_le_bytes).as_flattened()],
+        );
+    }
+}
+
+/// Begins a floating region.
+#[inline(always)]
+pub fn push(name: Name) {
+    push_at(name, ticks());
+}
+
+#[inline(always)]
+pub fn push_at(name: Name, now: u64) {
+    name.record(RecordKind::Enter, BY_NAME, now);
+}
+
+#[inline(always)]
+pub fn pop_named(name: Name) {
+    name.record(RecordKind::Exit, BY_NAME, ticks());
+}
+
+/// Ends a library's innermost floating region.
+#[inline(always)]
+pub fn pop(library: Library) {
+    thread::record(RecordKind::Exit.site(FIRST_SLOT), library.number(), ticks());
+}
+
+/// The same where its start may have had no hook.
+pub fn pop_if_any(library: Library) {
+    thread::record(
+        RecordKind::Exit.site(FIRST_SLOT),
+        library.number() + IF_ANY,
+        ticks(),
+    );
+}
+
+/// A floating region that takes no time.
+pub fn mark(name: Name) {
+    let now = ticks();
+    [RecordKind::Enter, RecordKind::Exit]
+        .into_iter()
+        .for_each(|kind| name.record(kind, BY_NAME, now));
+}

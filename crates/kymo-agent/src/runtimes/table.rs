@@ -1,0 +1,127 @@
+//! The format of a table of wrapped functions: their names, and the [`Shape`] that says how the
+//! calls of each are recorded.
+
+use kymo_abi::gpu::MarkerKind;
+use kymo_abi::runtime::Library;
+
+use super::locks;
+use super::mpi::form::Form;
+use super::mpi::{self};
+use crate::causal::blocking;
+
+/// What a wrapper does. Arguments are counted from zero.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    /// It is recorded unless another wrapped library calls it.
+    Plain,
+    /// The same, with the argument that counts what it moves, and the bytes of one.
+    Sized(u8, u8),
+    /// The same for a poll, which has failed if it returns zero.
+    Progress,
+    /// It is named after the line that calls it.
+    AtCaller,
+    Mpi(mpi::shape::Shape),
+    Lock(locks::Shape),
+    Causal(blocking::Shape),
+    Marker(MarkerKind),
+    /// It tells profilers to record, or not to.
+    Switch(bool),
+    Parallel,
+    Task,
+    /// The program's own code, which those two hand to the runtime.
+    Body,
+    LoopStart,
+    LoopEnd {
+        waits: bool,
+    },
+}
+
+/// Functions of one library whose names start alike.
+pub struct Table {
+    pub library: Library,
+    pub prefix: &'static str,
+    pub is_about_locks: bool,
+    /// The rest of each name, separated by spaces. `A=B` is recorded as `omp_B`.
+    pub groups: &'static [(Shape, &'static str)],
+}
+
+/// A function that has been found in a table.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub table: &'static Table,
+    pub shape: &'static Shape,
+    /// Its name after the table's prefix.
+    pub word: &'static str,
+    pub mpi_form: Form,
+}
+
+impl Function {
+    pub const IMPLICIT_TASK: Self = Self {
+        table: &OPENMP_NAMES,
+        shape: &Shape::Body,
+        word: "implicit_task",
+        mpi_form: Form::PLAIN,
+    };
+    pub const TASK: Self = Self {
+        word: "task",
+        ..Self::IMPLICIT_TASK
+    };
+
+    /// Its arguments beyond the six that registers hold.
+    pub fn most_stack_words(&self) -> usize {
+        match (self.table.library, self.shape) {
+            (_, Shape::Causal(blocking::Shape::Any)) => 1,
+            (Library::PTHREAD | Library::NUMA | Library::USER, _) => 0,
+            (Library::OPENMP, Shape::AtCaller | Shape::Body | Shape::LoopEnd { .. }) => 0,
+            _ => 8,
+        }
+    }
+}
+
+impl Table {
+    /// A table of functions whose names start with `prefix`.
+    pub const fn new(
+        library: Library,
+        prefix: &'static str,
+        groups: &'static [(Shape, &'static str)],
+    ) -> Self {
+        Self {
+            library,
+            prefix,
+            is_about_locks: false,
+            groups,
+        }
+    }
+
+    pub fn find(&'static self, name: &[u8]) -> Option<Function> {
+        // Fortran's bindings call MPI by the names of its profiling interface.
+        let name = name
+            .strip_prefix(b"P")
+            .filter(|_| self.library == Library::MPI)
+            .unwrap_or(name);
+        let rest = name.strip_prefix(self.prefix.as_bytes())?;
+        let (mpi_form, rest) = match self.library {
+            Library::MPI => Form::of(rest),
+            _ => (Form::PLAIN, rest),
+        };
+        let mut all = self.groups.iter().flat_map(|(shape, words)| {
+            words
+                .split_ascii_whitespace()
+                .map(move |word| (shape, word))
+        });
+        all.find_map(|(shape, word)| {
+            let (own, shown) = word
+                .split_once('=')
+                .map_or((word, None), |(own, shown)| (own, Some(shown)));
+            (own.as_bytes() == rest).then_some(Function {
+                table: if shown.is_some() { &OPENMP_NAMES } else { self },
+                shape,
+                word: shown.unwrap_or(own),
+                mpi_form,
+            })
+        })
+    }
+}
+
+/// libgomp's calls are shown under the names that OMPT's events have.
+static OPENMP_NAMES: Table = Table::new(Library::OPENMP, "omp_", &[]);

@@ -1,0 +1,51 @@
+//! The [`Source`] trait. A *source* records one kind of data, such as GPU work or Python's calls.
+//!
+//! Each source has a folder, and a line in [`crate::sources::ALL`]. It keeps its state in statics and
+//! in thread-local variables of its own, and sends its messages with [`crate::core::thread::send`].
+
+use crate::loader::elf::Module;
+use crate::runtimes::table::Table;
+
+/// The moments of a process's life at which a source can act. Each default does nothing.
+pub trait Source: Sync {
+    /// Runs once, before any code of the program's.
+    fn start(&self) {}
+
+    /// Hears of the executable and of each library, before its constructors run.
+    fn module_loaded(&self, _: &Module, _: Loading) {}
+
+    /// The library functions whose calls are to be wrapped and recorded.
+    fn wrapped_functions(&self) -> &'static [Table] {
+        &[]
+    }
+
+    /// Runs in the child of libc's `fork`.
+    fn after_fork(&self) {}
+
+    /// Runs as a thread that has recorded ends.
+    fn thread_ending(&self) {}
+
+    /// Runs before an `exec`, which may fail.
+    fn before_exec(&self) {}
+
+    /// Runs as the process ends, unless a signal ends it.
+    fn process_ending(&self, _: Ending) {}
+}
+
+/// When a module is loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Loading {
+    /// With the executable, so it is never unloaded.
+    AtStart,
+    /// By `dlopen`.
+    Later,
+}
+
+/// How a process ends.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ending {
+    /// By `exit` or by a return from `main`. All exit handlers have run.
+    Normal,
+    /// By `_exit`, which runs no handlers.
+    Immediate,
+}
