@@ -18,6 +18,10 @@ use crate::core::sys::{Descriptor, PAGE, Result, syscall};
 /// How much of a ring is mapped when a thread claims it.
 const FIRST_BYTES: usize = 16 << 10;
 
+/// The most that is mapped in passing on the way to a ring. That counts against the program's limit on
+/// address space for a moment, and many threads may be on their way at once.
+const MAX_SKIPPED_BYTES: usize = 1 << 20;
+
 /// A part of the shared file that stays mapped for good, from which later parts can be reached.
 #[derive(Clone, Copy)]
 pub struct Anchor {
@@ -38,6 +42,32 @@ impl Anchor {
 
     /// Maps `bytes` of the file from `file_offset` on, which is not before this anchor.
     fn map(self, file_offset: usize, bytes: usize) -> Result {
+        let mut from = self;
+        loop {
+            let next_offset = from.file_offset + MAX_SKIPPED_BYTES;
+            let is_last_step = file_offset <= next_offset;
+            let mapped = if is_last_step {
+                from.map_near(file_offset, bytes)
+            } else {
+                from.map_near(next_offset, PAGE)
+            };
+            if from.file_offset != self.file_offset {
+                // SAFETY: an earlier round has mapped this page, only to get further.
+                let _ = unsafe { syscall!(SYS_munmap, from.address, PAGE) };
+            }
+            if is_last_step {
+                return mapped;
+            }
+            from = Self {
+                address: mapped?,
+                file_offset: next_offset,
+                bytes: PAGE,
+            };
+        }
+    }
+
+    /// Does that in one step, which also maps all that lies between for a moment.
+    fn map_near(self, file_offset: usize, bytes: usize) -> Result {
         let skipped = file_offset
             .checked_sub(self.file_offset)
             .ok_or(libc::EINVAL)?;
