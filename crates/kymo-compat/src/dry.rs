@@ -11,7 +11,7 @@ use crate::files::Text;
 use crate::sys::config;
 use crate::sys::settings::Settings;
 use crate::tool::Tool;
-use crate::{Kymo, v3};
+use crate::v3;
 
 /// Reads `contents` as the config file or preset `name`. It sets no variable, and follows no include.
 pub fn check_config(name: &str, contents: &[u8]) -> Result<()> {
@@ -26,50 +26,9 @@ pub fn check_input(name: &str, contents: &[u8]) -> Result<()> {
 }
 
 fn check(name: &str, contents: &[u8], read: fn(&Tool, &Text) -> Result<()>) -> Result<()> {
-    let mut tool = Tool::new("check", &[], &Idle);
+    let mut tool = Tool::new("check", &[]);
     tool.is_dry = true;
     let text =
         kymo_store::text::decode_text(contents).with_context(|| format!("cannot read {name:?}"))?;
     read(&tool, &Text::new(name, &text))
-}
-
-/// It runs nothing and says nothing.
-struct Idle;
-
-impl Kymo for Idle {
-    fn options(&self, _: &[String]) -> Result<Options> {
-        bail!("a check records nothing")
-    }
-
-    fn causal(&self, _: &[String], _: &[OsString]) -> Result<kymo_record::Exit> {
-        bail!("a check records nothing")
-    }
-
-    fn list(&self, _: &[String]) -> Result<()> {
-        bail!("a check lists nothing")
-    }
-
-    fn advise_on_launcher(&self, _: &[OsString], _: &str, _: &[OsString], _: [&str; 2]) {}
-
-    fn status_of(&self, _: &Outcome) -> kymo_record::Exit {
-        kymo_record::Exit::SUCCESS
-    }
-
-    fn gaps(&self, _: &Run) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn summarise(&self, _: &Outcome) {}
-
-    fn quoted(&self, word: &str) -> String {
-        word.into()
-    }
-
-    fn say(&self, _: &str) {}
-
-    fn print(&self, _: &str) -> Result<()> {
-        Ok(())
-    }
-
-    fn print_aside(&self, _: &str) {}
 }

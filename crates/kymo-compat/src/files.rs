@@ -1,7 +1,9 @@
 //! Reads the files that people write, and writes files whose names appear only once they are whole.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
@@ -197,4 +199,14 @@ pub fn export(run: &Run, sieve: &ExportFilter, format: Format, path: &Path) -> R
         let _on_signal = (staged != path).then(|| kymo_export::RemoveOnSignal::new(staged));
         Ok(kymo_export::export_filtered(run, sieve, format, staged)?)
     })
+}
+
+/// It has at least one word.
+pub fn command_of(pid: u32) -> Vec<OsString> {
+    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let words = words
+        .strip_suffix(&[0])
+        .unwrap_or(&words)
+        .split(|it| *it == 0);
+    words.map(|it| OsString::from_vec(it.into())).collect()
 }

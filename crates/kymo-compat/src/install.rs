@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use kymo_report::terminal;
 
 use crate::tool::Tool;
-use crate::{NAMES, bundled, files, flags};
+use crate::{bundled, files, flags, output};
 
 const FLAGS: &str = "--force | | | Replace files that are not Kymo's";
 /// It names what an earlier installation has put there, and a later one may replace.
@@ -94,11 +95,22 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
         ("CMAKE_PREFIX_PATH", ""),
         ("PYTHONPATH", "/lib/python/site-packages"),
     ];
-    tool.kymo.say("installed. To use it:");
+    terminal::say("installed. To use it:");
     for (name, folder) in settings {
         let folder = tool.kymo.quoted(&format!("{}{folder}", prefix.display()));
-        tool.kymo
-            .print(&format!("export {name}={folder}${{{name}:+:${name}}}\n"))?;
+        output::print(&format!("export {name}={folder}${{{name}:+:${name}}}\n"))?;
     }
     Ok(kymo_record::Exit::SUCCESS)
 }
+
+/// The names that the binary answers to, beside its own.
+pub const NAMES: [&str; 8] = [
+    "rocprof-sys-run",
+    "rocprof-sys-sample",
+    "rocprof-sys-instrument",
+    "rocprof-sys-causal",
+    "rocprof-sys-avail",
+    "rocprof-sys-python",
+    "rocprof-sys-attach",
+    "rocprofv3",
+];

@@ -9,10 +9,11 @@ use std::path::Path;
 use anyhow::Result;
 use kymo_config::Options;
 use kymo_record::Outcome;
+use kymo_report::terminal;
 use kymo_store::{Purpose, Run};
 
 use crate::flags::{self, Flag, Line};
-use crate::{Kymo, files};
+use crate::{files, native, output};
 
 /// A process records only once. This first word tells a further one which of the passes is its own.
 const PASS: &str = "--kymo-pass=";
@@ -21,7 +22,6 @@ const COMMON_FLAGS: &str = "\
 --version | | | Show Kymo's version";
 
 pub struct Tool<'a> {
-    pub kymo: &'a dyn Kymo,
     pub name: &'a str,
     /// `None` in the process that the user started.
     pub pass: Option<usize>,
@@ -32,13 +32,12 @@ pub struct Tool<'a> {
 }
 
 impl<'a> Tool<'a> {
-    pub fn new(name: &'a str, words: &'a [OsString], kymo: &'a dyn Kymo) -> Self {
+    pub fn new(name: &'a str, words: &'a [OsString]) -> Self {
         let pass = words
             .first()
             .and_then(|it| it.to_str()?.strip_prefix(PASS)?.parse().ok());
         let words = &words[usize::from(pass.is_some())..];
         Self {
-            kymo,
             name,
             pass,
             is_dry: false,
@@ -54,10 +53,9 @@ impl<'a> Tool<'a> {
         let (name, version) = (self.name, env!("CARGO_PKG_VERSION"));
         if line.has("--help") {
             let help = flags::help(&line.flags);
-            self.kymo
-                .print(&format!("Usage: {name} [OPTIONS] {operands}\n\n{help}"))?;
+            output::print(&format!("Usage: {name} [OPTIONS] {operands}\n\n{help}"))?;
         } else if line.has("--version") {
-            self.kymo.print(&format!("{name} (Kymo {version})\n"))?;
+            output::print(&format!("{name} (Kymo {version})\n"))?;
         } else {
             self.notice_idle_flags(&line);
             return Ok(Some(line));
@@ -74,30 +72,29 @@ impl<'a> Tool<'a> {
     /// Says, once, what is not done as it was asked for.
     pub fn notice(&self, text: impl Display) {
         if self.pass.is_none() && self.said.borrow_mut().insert(text.to_string()) {
-            self.kymo.say(&format!("notice: {text}"));
+            terminal::say(format_args!("notice: {text}"));
         }
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.kymo.say(&format!("warning: {text}"));
+        terminal::say(format_args!("warning: {text}"));
     }
 
     pub fn say_written(&self, path: &Path) {
-        self.kymo.say(&format!(
+        terminal::say(format_args!(
             "wrote {}",
-            self.kymo.quoted(&path.to_string_lossy())
+            terminal::shell_word(path.as_os_str())
         ));
     }
 
     /// Shows the command of Kymo's that does the recording.
     pub fn say_translation(&self, command: &str, flags: &[String]) {
         let shown = |flag: &String| match flag.split_once('=') {
-            Some((name, value)) => format!("{name}={}", self.kymo.quoted(value)),
+            Some((name, value)) => format!("{name}={}", terminal::shell_word(value.as_ref())),
             None => flag.clone(),
         };
         let flags = Vec::from_iter(flags.iter().map(shown)).join(" ");
-        self.kymo
-            .say(&format!("this records as: kymo {command} {flags}"));
+        terminal::say(format_args!("this records as: kymo {command} {flags}"));
     }
 
     /// `command` is the end of its words. See [`Kymo::advise_on_launcher`].
@@ -108,8 +105,7 @@ impl<'a> Tool<'a> {
             .filter(|_| self.pass.is_none())
         {
             let flags = flags.strip_suffix(&[OsString::from("--")]).unwrap_or(flags);
-            self.kymo
-                .advise_on_launcher(command, self.name, flags, output);
+            native::advise_on_launcher(command, self.name, flags, output);
         }
     }
 
@@ -161,7 +157,11 @@ impl<'a> Tool<'a> {
         // The other ranks' parts are left out on purpose.
         let is_about_others =
             |it: &&String| options.job.is_some() && it.starts_with("There is no record of rank");
-        let gaps = self.kymo.gaps(&run);
+        let gaps = Vec::from_iter(
+            kymo_report::gaps(&run, None)
+                .into_iter()
+                .map(|gap| gap.text),
+        );
         let own = gaps.iter().filter(|it| !is_about_others(it));
         outcome
             .warnings

@@ -6,27 +6,19 @@ use std::os::unix::ffi::OsStringExt;
 use std::process::{ChildStdin, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use kymo_report::terminal;
 use rustix::process::{Signal, getpid, kill_process};
 
 use super::recording::Recording;
 use super::run::choose;
 use super::settings::Settings;
+use crate::files::command_of;
 use crate::flags::{self, Line};
 use crate::keys::Keys;
 use crate::tool::Tool;
 use crate::words::items;
 
 const FORMATS: [(&str, &str); 2] = [("TRACE", "perfetto"), ("USE_ROCPD", "rocpd")];
-
-/// It has at least one word.
-pub fn command_of(pid: u32) -> Vec<OsString> {
-    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let words = words
-        .strip_suffix(&[0])
-        .unwrap_or(&words)
-        .split(|it| *it == 0);
-    words.map(|it| OsString::from_vec(it.into())).collect()
-}
 
 pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let table = flags::table(include_str!("../../tables/attach.txt"));
@@ -85,7 +77,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
         } else {
             "press Enter".into()
         };
-        tool.kymo.say(&format!("{advice} to detach"));
+        terminal::say(format_args!("{advice} to detach"));
         std::thread::spawn(|| obey_input(leashes));
         Vec::new()
     };

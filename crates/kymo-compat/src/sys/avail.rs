@@ -11,11 +11,11 @@ use regex::{Regex, RegexBuilder};
 
 use super::settings::{DEFINITIONS, Definition, PREFIX, Settings};
 use super::{components, config};
-use crate::files;
 use crate::flags::{self, Line};
 use crate::keys::{self, Keys};
 use crate::tool::Tool;
 use crate::words::{aligned, items, one_of, text_of};
+use crate::{files, output};
 
 const OTHER_CATEGORIES: [&str; 3] = ["component", "CPU", "GPU"];
 
@@ -191,7 +191,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     };
     match line.value("--output") {
         Some(path) => files::write(path.as_ref(), text),
-        None => tool.kymo.print(&text),
+        None => output::print(&text),
     }
     .map(|()| kymo_record::Exit::SUCCESS)
 }

@@ -9,11 +9,11 @@ use kymo_store::{Run, file_name};
 
 use super::folder::Folder;
 use super::settings::{Definition, Settings};
-use super::{config, kinds, run, windows};
-use crate::files;
+use super::{config, kinds, launcher, periods, run, windows};
 use crate::flags::{self, Given, Line};
 use crate::keys::Keys;
 use crate::tool::Tool;
+use crate::{files, native};
 
 const ALL_SPEEDUPS: &str = "5-100";
 /// The program, in `CAUSAL_BINARY_SCOPE`.
@@ -29,7 +29,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     let repeats = line.number("--iterations").unwrap_or(1) as usize;
     ensure!(repeats > 0, "--iterations: write 1 or more");
     let (mut settings, variants) = settings_of(tool, &line, pass)?;
-    let launched = run::program_after_launcher(&line)?;
+    let launched = launcher::program_after_launcher(&line)?;
     let mut keys = Keys::of(&command[launched.unwrap_or(0)..]);
     if launched.is_some() {
         settings.imply("CAUSAL_BINARY_SCOPE", program_pattern(&keys))?;
@@ -121,7 +121,7 @@ fn flags_of(settings: &Settings, keys: &Keys) -> Vec<String> {
             _ if is_whole => {
                 settings.notice(name, "this has no effect, as each run is one experiment")
             }
-            seconds => flags.push(format!("{flag}={}", windows::polled(seconds))),
+            seconds => flags.push(format!("{flag}={}", periods::polled(seconds))),
         }
     }
     let seed = settings
@@ -180,7 +180,7 @@ pub fn run_once(
     if settings.verbosity() >= 1 {
         tool.say_translation("causal", &flags);
     }
-    let status = tool.in_folder_of(&path, || tool.kymo.causal(&flags, command))?;
+    let status = tool.in_folder_of(&path, || native::causal(&flags, command))?;
     let run = Run::open(&[&path])?;
     for (format, path) in [(Format::Causal, json), (Format::Coz, coz)] {
         files::export(&run, &ExportFilter::default(), format, &path)?;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use kymo_report::terminal;
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -270,5 +271,20 @@ pub fn written(
         "json" => format!("{:#}\n", document()),
         "xml" => xml::written(&document()),
         _ => crate::words::text_of(which.clone().map(line)),
+    }
+}
+
+impl Settings<'_> {
+    /// Adds the environment, the files and the defaults that follow from other settings.
+    pub fn complete(&mut self, keys: &mut Keys) -> Result<()> {
+        self.read_environment()?;
+        keys.settings = self.values();
+        read_all(self, keys)?;
+        self.settle()?;
+        (keys.settings, keys.time_format) = (self.values(), self.text("TIME_FORMAT").into());
+        if self.verbosity() >= 2 {
+            self.print_assigned();
+        }
+        Ok(())
     }
 }

@@ -6,15 +6,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kymo_patch::{Selection, TraceStatus, Verdict};
 use kymo_record::Listing;
+use kymo_report::terminal;
 use kymo_store::file_name;
 use serde_json::{Value, json};
 
 use super::folder::Folder;
 use super::recording::Recording;
 use super::xml;
-use crate::files;
 use crate::flags::Line;
 use crate::words::{aligned, text_of, without_parameters};
+use crate::{files, output};
 
 const COLUMNS: &str = "StartAddress AddressRange #Instructions Ratio Linkage Visibility Module Function FunctionSignature";
 /// Kymo does not select by linkage or visibility, and does not keep them.
@@ -194,10 +195,7 @@ pub fn write(
         if line.has(&flag) {
             let form = line.value(&flag).unwrap_or("functions");
             let shown = BTreeSet::from_iter(own.iter().map(|it| it.shown(form)));
-            settings
-                .tool
-                .kymo
-                .print(&text_of(shown.iter().map(|it| format!("[{name}] {it}"))))?;
+            output::print(&text_of(shown.iter().map(|it| format!("[{name}] {it}"))))?;
         }
         for format in formats
             .iter()
@@ -220,7 +218,7 @@ pub fn write(
         } else {
             ""
         };
-        settings.tool.kymo.say(&format!(
+        terminal::say(format_args!(
             "{patched} of {} functions are selected{advice}",
             all.len()
         ));

@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use kymo_patch::Selection;
 use kymo_record::Origin;
+use kymo_report::terminal;
 
 use super::recording::Recording;
 use super::settings::{self, PREFIX, Settings, Source};
 use super::{attach, config, function_lists};
-use crate::files;
 use crate::flags::{self, Line};
 use crate::keys::Keys;
 use crate::tool::{Tool, variable};
+use crate::{files, native};
 
 /// Among the stored settings, it stands for `--label args`. No variable has such a name.
 const KEEPS_PARAMETERS: &str = "label=args";
@@ -52,7 +53,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     };
     let pid = line.number("--pid").map(u32::try_from).transpose()?;
     let command = match (pid, line.value("--command")) {
-        (Some(pid), _) => attach::command_of(pid),
+        (Some(pid), _) => crate::files::command_of(pid),
         (_, Some(text)) if !text.trim().is_empty() => {
             text.split_whitespace().map(Into::into).collect()
         }
@@ -104,9 +105,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     recording.selection =
         selection_flags(tool, &line, line.value("--mode").unwrap_or(mode), libraries)?;
 
-    let selection = tool
-        .kymo
-        .options(&recording.selection)?
+    let selection = native::options(&recording.selection)?
         .selection
         .context("the flags select nothing")?;
     let origin = if output.is_some() {
@@ -137,7 +136,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
             Ok(kymo_record::Exit::SUCCESS)
         }
         (_, Some(_)) => recording
-            .attach(|| tool.kymo.say("Ctrl-C ends the recording"))
+            .attach(|| terminal::say("Ctrl-C ends the recording"))
             .map(|()| kymo_record::Exit::SUCCESS),
         _ => recording.launch(&command),
     }

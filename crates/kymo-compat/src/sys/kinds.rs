@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kymo_linux::perf::Event;
 use kymo_patch::Pattern;
 
-use super::{shown, windows};
+use super::periods;
 use crate::words::{self, boolean, items, one_of};
 
 /// Checks `text`, and gives each value one spelling. `kind` is as in the table of settings.
@@ -43,11 +43,11 @@ pub fn normalise(kind: &str, text: &str) -> Result<String> {
         "seconds" => words::seconds(text)?.to_string(),
         "one" => one_of(text, choices)?.into(),
         "some" => each(&|it| Ok(one_of(it, choices)?.into()))?,
-        "categories" => each(&|it| Ok(one_of(it, shown::CATEGORIES)?.into()))?,
+        "categories" => each(&|it| Ok(one_of(it, CATEGORIES)?.into()))?,
         "devices" if one_of(text, "all,none").is_ok() => text.to_lowercase(),
         "ids" | "devices" => each(&|it| words::ids(it).map(|_| it.into()))?,
-        "clock" => windows::is_cpu_clock(text).map(|_| text.to_uppercase())?,
-        "periods" => each(&|it| windows::Period::read(it, 0.0).map(|_| it.to_lowercase()))?,
+        "clock" => periods::is_cpu_clock(text).map(|_| text.to_uppercase())?,
+        "periods" => each(&|it| periods::Period::read(it, 0.0).map(|_| it.to_lowercase()))?,
         "events" => each(&|it| event(it).map(|_| it.into()))?,
         "speedups" => speedups(text)?,
         "patterns" => {
@@ -121,3 +121,15 @@ fn speedups(text: &str) -> Result<String> {
     }
     Ok(Vec::from_iter(all.iter().map(u32::to_string)).join(","))
 }
+
+/// The values of `ENABLE_CATEGORIES` and `DISABLE_CATEGORIES`.
+pub const CATEGORIES: &str = "host user python pthread mpi ompt kokkos numa vaapi rccl ucx shmem pytorch \
+    timer_sampling overflow_sampling sampling rocm rocm_hip_api rocm_hsa_api rocm_marker_api rocm_rccl_api \
+    rocm_rocdecode_api rocm_rocjpeg_api rocm_kernel_dispatch rocm_memory_copy rocm_memory_allocation \
+    rocm_hip_stream rocm_scratch_memory rocm_page_migration rocm_counter_collection amd_smi device_busy_gfx \
+    device_busy_umc device_busy_mm device_temp device_power device_memory_usage device_vcn_activity \
+    rocm_hipfile_api rocm_rocshmem_api device_sdma_usage \
+    device_jpeg_activity process_sampling process_page_fault process_virtual_memory process_memory_hwm \
+    process_context_switch process_user_cpu_time process_kernel_cpu_time thread_wall_time thread_cpu_time \
+    thread_page_fault thread_peak_memory thread_context_switch thread_hardware_counter cpu_frequency \
+    comm_data kernel_hardware_counter causal";

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs::read_to_string;
+use std::path::PathBuf;
 
 use kymo_store::Run;
 use serde_json::{Value, json};
 
-use super::outputs::Written;
 use super::settings::{DEFINITIONS, Definition, PREFIX, Settings};
 use crate::files::masked;
 use crate::keys::Keys;
@@ -115,4 +115,11 @@ fn cache_bytes(level: u32) -> Option<u64> {
         (read("level")? == level.to_string() && read("type")? != "Instruction").then_some(())?;
         Some(read("size")?.strip_suffix('K')?.parse::<u64>().ok()? << 10)
     })
+}
+
+/// A file, as `metadata.json` lists it.
+pub struct Written {
+    pub kind: &'static str,
+    pub key: String,
+    pub path: PathBuf,
 }

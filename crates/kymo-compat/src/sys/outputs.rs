@@ -10,10 +10,11 @@ use serde_json::json;
 
 use super::difference::Earlier;
 use super::folder::Folder;
-use super::recording::Recording;
+use super::metadata::Written;
 use super::settings::Settings;
 use super::{components, metadata, sampling, shown};
-use crate::files;
+use crate::keys::Keys;
+use crate::{files, output};
 
 const TIME_UNITS: [(&str, u64); 6] = [
     ("nsec", 1),
@@ -37,15 +38,10 @@ const MEMORY_UNITS: [(&str, u64); 9] = [
 /// More would show only noise.
 const MAX_DECIMALS: usize = 20;
 
-/// A file, as `metadata.json` lists it.
-pub struct Written {
-    pub kind: &'static str,
-    pub key: String,
-    pub path: PathBuf,
-}
-
 pub struct Outputs<'a> {
-    recording: &'a Recording<'a>,
+    keys: &'a Keys,
+    /// Whether the names of regions have their parameters.
+    keeps_parameters: bool,
     settings: &'a Settings<'a>,
     folder: &'a Folder,
     trace: PathBuf,
@@ -77,14 +73,19 @@ fn shape(settings: &Settings) -> TimemoryOptions {
 
 impl<'a> Outputs<'a> {
     /// Finds what is wrong with the settings before the program runs.
-    pub fn plan(recording: &'a Recording<'a>, folder: &'a Folder) -> Result<Self> {
-        let Recording { settings, keys, .. } = recording;
+    pub fn plan(
+        settings: &'a Settings<'a>,
+        keys: &'a Keys,
+        keeps_parameters: bool,
+        folder: &'a Folder,
+    ) -> Result<Self> {
         let (trace, earlier) = (
             folder.trace(settings, keys)?,
             Earlier::find(settings, keys)?,
         );
         Ok(Self {
-            recording,
+            keys,
+            keeps_parameters,
             settings,
             folder,
             trace,
@@ -94,7 +95,7 @@ impl<'a> Outputs<'a> {
 
     pub fn write(&self, mut run: Run) -> Result<()> {
         let (settings, folder, mut written) = (self.settings, self.folder, Vec::new());
-        let sieve = shown::sieve(settings, &mut run, self.recording.keeps_parameters);
+        let sieve = shown::sieve(settings, &mut run, self.keeps_parameters);
         let is_covered = !run.points.is_empty();
         if settings.text("MODE") == "coverage" && !is_covered {
             settings.tool.warn(
@@ -151,7 +152,7 @@ impl<'a> Outputs<'a> {
         let functions = BTreeMap::from_iter(
             regions.map(|(it, _)| (&it.text, [TimemoryProfile::hash(&it.text)])),
         );
-        let metadata = metadata::document(settings, &self.recording.keys, &run, &written);
+        let metadata = metadata::document(settings, self.keys, &run, &written);
         for (name, contents) in [("functions", json!(functions)), ("metadata", metadata)] {
             let (path, document) = (
                 folder.file(name, "json"),
@@ -196,7 +197,7 @@ impl<'a> Outputs<'a> {
                 Run::open_for(&[run], Purpose::Timeline)?,
                 self.folder.shared("merged.proto"),
             );
-            let sieve = shown::sieve(self.settings, &mut run, self.recording.keeps_parameters);
+            let sieve = shown::sieve(self.settings, &mut run, self.keeps_parameters);
             self.write_trace(&run, &sieve, &path)?;
             self.announce(&path);
         }
@@ -253,7 +254,7 @@ impl<'a> Outputs<'a> {
         if settings.is_on("COUT_OUTPUT") {
             let mut table = Vec::new();
             profile.write_text(Some(metric), &mut table)?;
-            settings.tool.kymo.print(&String::from_utf8_lossy(&table))?;
+            output::print(&String::from_utf8_lossy(&table))?;
         }
         if !settings.is_on("FILE_OUTPUT") {
             return Ok(());

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use kymo_config::{Options, Output};
 use kymo_record::Outcome;
+use kymo_report::terminal;
 use kymo_store::Finish;
 
 use super::folder::Folder;
@@ -15,7 +16,7 @@ use super::settings::Settings;
 use super::{causal, components, sampling, shown, windows};
 use crate::keys::Keys;
 use crate::tool::become_command;
-use crate::words;
+use crate::{native, words};
 
 /// The most readings of the counters in a second.
 const MAX_COUNTER_RATE: f64 = 1000.0;
@@ -54,14 +55,14 @@ impl<'a> Recording<'a> {
         }
         let record = |options: &_| Ok(kymo_record::record(options, &command[0], &command[1..])?);
         let outcome = self.record(&[self.flags()?, self.runtime_flags()].concat(), record)?;
-        Ok(self.settings.tool.kymo.status_of(&outcome))
+        Ok(native::status_of(&outcome))
     }
 
     /// `on_start` is called once a SIGINT only ends the recording.
     pub fn attach(&self, on_start: impl FnOnce()) -> Result<()> {
-        let (pid, kymo) = (self.keys.pid, self.settings.tool.kymo);
+        let pid = self.keys.pid;
         let announce = |it: &kymo_store::Process| {
-            kymo.say(&format!("attached to {pid} ({})", it.name));
+            terminal::say(format_args!("attached to {pid} ({})", it.name));
             on_start();
         };
         self.record(&self.flags()?, |it| {
@@ -77,9 +78,9 @@ impl<'a> Recording<'a> {
     ) -> Result<Outcome> {
         let Self { settings, keys, .. } = self;
         let (tool, folder) = (settings.tool, Folder::new(settings, keys)?);
-        let outputs = Outputs::plan(self, &folder)?;
+        let outputs = Outputs::plan(&self.settings, &self.keys, self.keeps_parameters, &folder)?;
         let path = self.run_path(&folder);
-        let mut options = tool.kymo.options(flags)?;
+        let mut options = native::options(flags)?;
         (options.output, options.force) = (Output::Named(path.clone()), true);
         options.outlives_launcher = true;
         // Kymo's `--region-metrics` would trace every function.
@@ -113,7 +114,7 @@ impl<'a> Recording<'a> {
                 Finish::First if settings.is_on("TRACE") => {
                     let present = destination.ranks_present(job.id).count();
                     if present < size as usize {
-                        let run = tool.kymo.quoted(&destination.run().to_string_lossy());
+                        let run = terminal::shell_word(destination.run().as_os_str());
                         tool.warn(format_args!(
                             "only {present} rank(s) are in this folder so far, and merged.proto waits \
                              for all. If the others do not come, use `kymo export {run}`"
@@ -124,13 +125,10 @@ impl<'a> Recording<'a> {
             }
         }
         if speaks && settings.verbosity() >= 1 {
-            tool.kymo.summarise(&outcome);
+            native::summarise(&outcome);
         } else if speaks && settings.verbosity() == 0 {
-            let run = tool
-                .kymo
-                .quoted(&outcome.destination.run().to_string_lossy());
-            tool.kymo
-                .say(&format!("for what to fix: kymo report {run}"));
+            let run = terminal::shell_word(outcome.destination.run().as_os_str());
+            terminal::say(format_args!("for what to fix: kymo report {run}"));
         }
         ensure!(
             is_whole || !settings.is_on("CI"),

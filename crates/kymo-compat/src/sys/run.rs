@@ -5,14 +5,15 @@ use std::ffi::OsString;
 use anyhow::{Context, Result, bail};
 use regex::Regex;
 
+use super::launcher::program_after_launcher;
 use super::recording::Recording;
 use super::settings::{DEFINITIONS, PREFIX, Settings, Source};
 use super::{instrument, metadata, presets};
-use crate::files;
 use crate::flags::{self, Flag, Given, Line};
 use crate::keys::Keys;
 use crate::tool::{self, Tool};
 use crate::words::{items, text_of};
+use crate::{files, output};
 
 /// Each value of `--include` and `--exclude`, and its setting.
 const PARTS: [(&str, &str); 9] = [
@@ -113,20 +114,14 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
         return Ok(kymo_record::Exit::SUCCESS);
     };
     if line.has("--list-presets") {
-        return tool
-            .kymo
-            .print(&presets::listed())
-            .map(|()| kymo_record::Exit::SUCCESS);
+        return output::print(&presets::listed()).map(|()| kymo_record::Exit::SUCCESS);
     } else if let Some(name) = line.value("--explain") {
         let mut preset = Settings::new(tool);
         presets::apply(&mut preset, name)?;
         let lines = preset
             .chosen()
             .map(|(name, value)| format!("{PREFIX}{name} = {value}"));
-        return tool
-            .kymo
-            .print(&text_of(lines))
-            .map(|()| kymo_record::Exit::SUCCESS);
+        return output::print(&text_of(lines)).map(|()| kymo_record::Exit::SUCCESS);
     }
     let mut settings = settings_of(tool, &line)?;
     if let Some(place) = program_after_launcher(&line)? {
@@ -155,7 +150,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
         let file = line.value("--export-config");
         return file
             .map_or_else(
-                || tool.kymo.print(&text),
+                || output::print(&text),
                 |it| files::write(it.as_ref(), &text),
             )
             .map(|()| kymo_record::Exit::SUCCESS);
@@ -168,19 +163,6 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
         ["--output-path", recording.settings.text("OUTPUT_PATH")],
     );
     recording.launch(line.command()?)
-}
-
-/// Where `--launcher` is given, the place in the command of the word that it matches.
-pub fn program_after_launcher(line: &Line) -> Result<Option<usize>> {
-    let Some(pattern) = line.value("--launcher") else {
-        return Ok(None);
-    };
-    let (regex, command) = (Regex::new(pattern)?, line.command()?);
-    let matches = |word: &OsString| regex.is_match(&word.to_string_lossy());
-    let place = command.iter().skip(1).position(matches);
-    Ok(Some(
-        1 + place.with_context(|| format!("--launcher: no argument matches '{pattern}'"))?,
-    ))
 }
 
 fn settings_of<'a>(tool: &'a Tool<'a>, line: &Line) -> Result<Settings<'a>> {

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
+use kymo_report::terminal;
 use serde_json::{Value, json};
 
-use super::{config, kinds};
+use super::kinds;
 use crate::flags::{Given, Line};
 use crate::keys::Keys;
 use crate::tool::{self, Tool};
@@ -238,22 +239,18 @@ impl<'a> Settings<'a> {
         Ok(())
     }
 
-    /// Adds the environment, the files and the defaults that follow from other settings.
-    pub fn complete(&mut self, keys: &mut Keys) -> Result<()> {
-        self.read_environment()?;
-        keys.settings = self.values();
-        config::read_all(self, keys)?;
-        self.settle()?;
-        (keys.settings, keys.time_format) = (self.values(), self.text("TIME_FORMAT").into());
-        for (name, it) in self.assigned.iter().filter(|_| self.verbosity() >= 2) {
-            self.tool
-                .kymo
-                .say(&format!("{PREFIX}{name} = {} ({})", it.value, it.place));
+    /// Shows each setting that has been given a value, with the place where that was.
+    pub fn print_assigned(&self) {
+        for (name, assigned) in &self.assigned {
+            terminal::say(format_args!(
+                "{PREFIX}{name} = {} ({})",
+                assigned.value, assigned.place
+            ));
         }
-        Ok(())
     }
 
-    fn read_environment(&mut self) -> Result<()> {
+    /// Takes the settings in the environment.
+    pub fn read_environment(&mut self) -> Result<()> {
         for (key, value) in std::env::vars_os() {
             let (key, value) = (key.to_string_lossy(), value.to_string_lossy());
             let Some(name) = key.strip_prefix(PREFIX) else {
@@ -269,7 +266,7 @@ impl<'a> Settings<'a> {
         Ok(())
     }
 
-    fn settle(&mut self) -> Result<()> {
+    pub fn settle(&mut self) -> Result<()> {
         for (name, it) in std::mem::take(&mut self.formerly) {
             if !self.is_set(name) {
                 self.assigned.insert(name, it);
@@ -373,7 +370,7 @@ impl<'a> Settings<'a> {
             .unwrap_or(json!(text))
     }
 
-    fn values(&self) -> BTreeMap<String, String> {
+    pub fn values(&self) -> BTreeMap<String, String> {
         DEFINITIONS
             .iter()
             .map(|it| (it.name.into(), self.text(it.name).into()))

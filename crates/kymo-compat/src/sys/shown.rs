@@ -3,22 +3,11 @@
 use kymo_export::ExportFilter;
 use kymo_store::{Category, Counter, FrameKind, Name, Nanos, Run, Window};
 
-use super::kinds::{self, Counted};
+use super::kinds::{self, CATEGORIES, Counted};
 use super::settings::Settings;
-use super::{sampling, windows};
+use super::{periods, sampling, windows};
 use crate::words::{self, without_parameters};
 
-/// The values of `ENABLE_CATEGORIES` and `DISABLE_CATEGORIES`.
-pub const CATEGORIES: &str = "host user python pthread mpi ompt kokkos numa vaapi rccl ucx shmem pytorch \
-    timer_sampling overflow_sampling sampling rocm rocm_hip_api rocm_hsa_api rocm_marker_api rocm_rccl_api \
-    rocm_rocdecode_api rocm_rocjpeg_api rocm_kernel_dispatch rocm_memory_copy rocm_memory_allocation \
-    rocm_hip_stream rocm_scratch_memory rocm_page_migration rocm_counter_collection amd_smi device_busy_gfx \
-    device_busy_umc device_busy_mm device_temp device_power device_memory_usage device_vcn_activity \
-    rocm_hipfile_api rocm_rocshmem_api device_sdma_usage \
-    device_jpeg_activity process_sampling process_page_fault process_virtual_memory process_memory_hwm \
-    process_context_switch process_user_cpu_time process_kernel_cpu_time thread_wall_time thread_cpu_time \
-    thread_page_fault thread_peak_memory thread_context_switch thread_hardware_counter cpu_frequency \
-    comm_data kernel_hardware_counter causal";
 /// The start of a device's counter after `device_`, and its item in `AMD_SMI_METRICS`.
 const DEVICE_METRICS: [(&str, &str); 11] = [
     ("busy", "busy"),
@@ -173,7 +162,7 @@ impl Settings<'_> {
 /// Counted from the start of the program. A duration of zero has no end.
 fn window(run: &Run, delay: f64, duration: f64) -> Window {
     let start = run.processes.iter().map(|it| it.start.0).min().unwrap_or(0);
-    let nanoseconds = |seconds| (windows::polled(seconds) * 1e9) as u64;
+    let nanoseconds = |seconds| (periods::polled(seconds) * 1e9) as u64;
     let from = start + nanoseconds(delay);
     Window {
         from: Nanos(from),

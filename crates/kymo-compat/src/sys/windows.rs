@@ -2,85 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 
+use super::periods::{CLOCKS, POLL, Period, SHORTEST, is_cpu_clock, polled};
 use super::settings::Settings;
 use crate::words::{MAX_SECONDS, one_of, seconds};
-
-/// In the order of their numbers. AMD's tool has no use for 3.
-const CLOCKS: &str = "realtime,monotonic,cputime,thread_cputime_id,monotonic_raw,realtime_coarse,monotonic_coarse,boottime";
-/// AMD's tool looks at the clock this often, in seconds, and scripts rely on the late edges.
-const POLL: f64 = 0.1;
-/// A shorter delay is none, and a shorter window is this long.
-const SHORTEST: f64 = 0.001;
-
-pub fn is_cpu_clock(name: &str) -> Result<bool> {
-    let name = name.to_lowercase().replace("process_cputime_id", "cputime");
-    let numbered = name.parse().ok().and_then(|it| CLOCKS.split(',').nth(it));
-    let clock = one_of(
-        numbered.unwrap_or(name.trim_start_matches("clock_")),
-        CLOCKS,
-    )?;
-    ensure!(
-        clock != "thread_cputime_id",
-        "a window is for all threads. Write cputime"
-    );
-    Ok(clock == "cputime")
-}
-
-/// Seconds as AMD's tool lets them pass.
-pub fn polled(time: f64) -> f64 {
-    // The slack keeps 0.3, which is not exact, from becoming 0.4.
-    if time > POLL {
-        (time / POLL - 1e-9).ceil() / (1.0 / POLL)
-    } else {
-        time
-    }
-}
-
-pub struct Period {
-    delay: f64,
-    /// Zero is no end.
-    duration: f64,
-    /// Zero is for ever.
-    count: u32,
-    is_on_cpu: Option<bool>,
-}
-
-impl Period {
-    /// From `DELAY[:DURATION[:REPEAT[:CLOCK]]]`.
-    pub fn read(text: &str, usual_duration: f64) -> Result<Self> {
-        let fields = Vec::from_iter(text.split(':'));
-        ensure!(
-            fields.len() <= 4,
-            "write DELAY[:DURATION[:REPEAT[:CLOCK]]], not {text:?}"
-        );
-        let field = |index: usize| fields.get(index).copied().filter(|it| !it.is_empty());
-        let count = field(2).map_or(Some(1), |it| it.parse().ok());
-        Ok(Self {
-            delay: seconds(fields[0])?,
-            duration: field(1).map_or(Ok(usual_duration), seconds)?,
-            count: count.with_context(|| format!("the REPEAT of {text:?} is no whole number"))?,
-            is_on_cpu: field(3).map(is_cpu_clock).transpose()?,
-        })
-    }
-
-    fn flag(&self) -> String {
-        let delay = if self.delay > SHORTEST {
-            polled(self.delay)
-        } else {
-            0.0
-        };
-        match self.duration {
-            0.0 => format!("--period={delay}:{MAX_SECONDS}:1"),
-            duration => {
-                format!(
-                    "--period={delay}:{}:{}",
-                    polled(duration).max(SHORTEST),
-                    self.count
-                )
-            }
-        }
-    }
-}
 
 /// Those of `kymo run`.
 pub fn flags(settings: &Settings) -> Result<Vec<String>> {

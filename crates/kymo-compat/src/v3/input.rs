@@ -4,7 +4,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{Map, Value};
 use yaml_rust2::Yaml;
 
-use super::Job;
 use crate::files::{Text, with_plain_keys, words_of};
 use crate::flags::{Given, Line};
 use crate::tool::Tool;
@@ -242,4 +241,11 @@ fn option(line: &Line, key: &str, value: &Value, place: &str) -> Result<Option<G
     (!words.iter().all(String::is_empty))
         .then(|| flag.with(&words, place))
         .transpose()
+}
+
+/// One run of the program.
+pub struct Job {
+    pub line: Line,
+    /// Such as `pmc_1`, or empty.
+    pub folder: String,
 }

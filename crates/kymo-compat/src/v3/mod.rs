@@ -8,11 +8,14 @@ mod translation;
 
 use anyhow::Result;
 pub use domains::hsa_part;
+use input::Job;
 use kymo_config::Output;
 use outputs::Outputs;
+use translation::BETA_VARIABLE;
 
 use crate::files::Text;
 use crate::flags::{self, Line};
+use crate::native;
 use crate::tool::{self, Tool, variable};
 
 /// Each variable, and the flag whose default it is.
@@ -21,14 +24,6 @@ const VARIABLES: [(&str, &str); 3] = [
     ("ROCPROF_OUTPUT_FILE_NAME", "--output-file"),
     ("ROCPROF_OUTPUT_FORMAT", "--output-format"),
 ];
-const BETA_VARIABLE: &str = "ROCPROFILER_PC_SAMPLING_BETA_ENABLED";
-
-/// One run of the program.
-struct Job {
-    line: Line,
-    /// Such as `pmc_1`, or empty.
-    folder: String,
-}
 
 fn table() -> Vec<flags::Flag> {
     flags::table(include_str!("../../tables/rocprofv3.txt"))
@@ -52,12 +47,10 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
         let extra = line
             .value("--extra-counters")
             .map(|it| format!("--extra-counters={it}"));
-        return tool
-            .kymo
-            .list(&Vec::from_iter(
-                ["counters".into()].into_iter().chain(extra),
-            ))
-            .map(|()| kymo_record::Exit::SUCCESS);
+        return native::list(&Vec::from_iter(
+            ["counters".into()].into_iter().chain(extra),
+        ))
+        .map(|()| kymo_record::Exit::SUCCESS);
     }
     let (command, mut jobs) = (line.command()?, input::jobs(tool, &line)?);
     // What is wrong with a later job stops the first too.
@@ -82,7 +75,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
 
     let folder = job.line.value("--output-directory").unwrap_or_default();
     tool.advise_on_launcher(command, ["--output-directory", folder]);
-    let (mut options, path) = (tool.kymo.options(&flags)?, outputs.run_path()?);
+    let (mut options, path) = (native::options(&flags)?, outputs.run_path()?);
     (options.output, options.force) = (Output::Named(path.clone()), true);
     options.outlives_launcher = jobs.len() == 1;
     options.mangled_kernels =
@@ -93,7 +86,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     outputs.write(tool.open(&outcome, &options)?, &|| {
         tool::own_part(&outcome, &options)
     })?;
-    tool.go_on(tool.kymo.status_of(&outcome), jobs.len())
+    tool.go_on(native::status_of(&outcome), jobs.len())
 }
 
 fn take_variables(tool: &Tool, line: &mut Line) -> Result<()> {

@@ -9,7 +9,8 @@ use kymo_export::{AgentIndex, ExportFilter, Format};
 use kymo_store::{Category, Run};
 use serde_json::{Value, json};
 
-use super::{Job, domains, summary};
+use super::input::Job;
+use super::{domains, summary};
 use crate::files;
 use crate::flags::Line;
 use crate::keys::Keys;

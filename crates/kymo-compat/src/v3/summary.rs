@@ -7,10 +7,10 @@ use anyhow::Result;
 use kymo_export::DomainStatistics;
 use regex::Regex;
 
-use crate::files;
 use crate::flags::Line;
 use crate::tool::Tool;
 use crate::words::{aligned, text_of};
+use crate::{files, output};
 
 /// Each in nanoseconds.
 const UNITS: [(&str, f64); 4] = [("nsec", 1.0), ("usec", 1e3), ("msec", 1e6), ("sec", 1e9)];
@@ -100,8 +100,8 @@ pub fn write(tool: &Tool, line: &Line, domains: &[DomainStatistics], stem: &str)
         Some(_) if text.is_empty() => {
             tool.warn("--summary-output-file has nothing to hold. Add --summary")
         }
-        None | Some("stderr") => tool.kymo.print_aside(&text),
-        Some("stdout") => tool.kymo.print(&text)?,
+        None | Some("stderr") => output::print_aside(&text),
+        Some("stdout") => output::print(&text)?,
         Some(name) => {
             let path = PathBuf::from(format!("{stem}{}.txt", name.trim_end_matches(".txt")));
             files::write(&path, text)?;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use kymo_devices::counting::KernelChoice;
 
-use super::{BETA_VARIABLE, domains};
+use super::domains;
 use crate::flags::Line;
 use crate::tool::{Tool, variable};
 use crate::words::{self, items};
@@ -187,3 +187,5 @@ mod tests {
         assert_eq!(names.map(super::in_amds_case), spelled);
     }
 }
+
+pub const BETA_VARIABLE: &str = "ROCPROFILER_PC_SAMPLING_BETA_ENABLED";
