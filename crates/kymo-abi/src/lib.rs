@@ -18,7 +18,7 @@
 //! - [`causal`]: the memory and the rules of causal experiments.
 //! - [`runtime`], [`mpi`] and [`va_api`]: wrapped library calls, and regions that a program names.
 //! - [`python`]: where CPython keeps its frames, and the records of its calls.
-//! - [`gpu`], with [`cupti`], [`cupti_profiler`], [`rocprofiler`], [`nccl`] and [`serialiser`].
+//! - [`gpu`]: the records of CUPTI and rocprofiler-sdk, markers, and the stacks of launches.
 //!
 //! Pure logic of the agent's:
 //!
@@ -30,28 +30,22 @@
 pub mod causal;
 mod clock;
 pub mod config;
-pub mod cupti;
-pub mod cupti_profiler;
 pub mod eh_frame;
 pub mod gpu;
 pub mod handshake;
 pub mod lifecycle;
 pub mod message;
 pub mod mpi;
-pub mod nccl;
 pub mod process_table;
 pub mod program_file;
 pub mod python;
 pub mod record;
 pub mod region_metrics;
-pub mod rocprofiler;
 pub mod runtime;
 pub mod seccomp;
-pub mod serialiser;
 pub mod shared;
 pub mod timer;
 pub mod tracing;
-mod untyped;
 pub mod va_api;
 mod wire;
 

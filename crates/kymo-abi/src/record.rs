@@ -10,8 +10,6 @@
 //! padded to whole records. `ticks` holds the low 48 bits of the time-stamp counter, and the reader
 //! restores the rest from its own clock.
 
-pub use crate::untyped::Message;
-
 /// The size of a record.
 pub const RECORD_BYTES: usize = 16;
 /// The longest payload of a message.

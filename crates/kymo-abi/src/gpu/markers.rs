@@ -73,11 +73,6 @@ impl AgentMessage for MarkerMessage {
 }
 
 impl Marker {
-    /// INTERIM
-    pub fn encode(self) -> [[u8; 8]; 4] {
-        bytemuck::cast(self.to_message())
-    }
-
     /// Returns the marker as it is sent.
     #[inline]
     pub fn to_message(self) -> MarkerMessage {

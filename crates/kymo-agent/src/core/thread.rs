@@ -6,7 +6,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
 
 use kymo_abi::lifecycle::{CoreNotice, ProfilerSwitch, ThreadEnd};
 use kymo_abi::message::{AgentMessage, MessageId, NoticeKind};
-use kymo_abi::record::{MAX_PAYLOAD, Message, RECORD_BYTES, RecordKind, RingRecord};
+use kymo_abi::record::{MAX_PAYLOAD, RECORD_BYTES, RecordKind, RingRecord};
 use kymo_abi::shared::left_out;
 
 use crate::core::process::{self, Process};
@@ -110,10 +110,7 @@ pub fn send<M: AgentMessage>(message: &M, tail: &[&[u8]]) -> bool {
     send_parts(M::ID, &parts)
 }
 
-pub fn send_untyped(message: Message, parts: &[&[u8]]) -> bool {
-    send_parts(message.id(), parts)
-}
-
+/// Sends a message whose payload is `parts`, one after the other.
 pub fn send_parts(message: MessageId, parts: &[&[u8]]) -> bool {
     let (site, bytes) = (
         RecordKind::Message.site(message.to_wire()),

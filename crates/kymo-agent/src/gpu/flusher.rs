@@ -2,8 +2,8 @@
 
 use core::ffi::c_void;
 use core::ptr::{null, null_mut};
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crate::core::interrupts;
 use crate::core::sys::{self, SignalsBlocked, syscall};
@@ -14,8 +14,8 @@ const ENDING: u32 = 1;
 const ENDED: u32 = 2;
 
 pub struct Flusher {
-    /// It flushes for as long as [`Self::rest`] says so, and then once more.
-    work: fn(),
+    /// The address of the `fn()` that the thread runs.
+    work: AtomicUsize,
     /// The process that runs it. A forked child has none.
     pid: AtomicU32,
     state: AtomicU32,
@@ -28,9 +28,9 @@ pub struct Flusher {
 }
 
 impl Flusher {
-    pub const fn new(work: fn()) -> Self {
+    pub const fn new() -> Self {
         Self {
-            work,
+            work: AtomicUsize::new(0),
             pid: AtomicU32::new(0),
             state: AtomicU32::new(RUNNING),
             requested: AtomicU32::new(0),
@@ -39,8 +39,10 @@ impl Flusher {
         }
     }
 
-    /// Starts the thread, which a forked child may do again. Fails with an error number.
-    pub fn start(&'static self) -> Result<(), u32> {
+    /// Starts the thread, which a forked child may do again. Fails with an error number. `work` is to
+    /// flush for as long as [`Self::rest`] says so, and then once more.
+    pub fn start(&'static self, work: fn()) -> Result<(), u32> {
+        self.work.store(work as usize, Relaxed);
         self.state.store(RUNNING, Relaxed);
         // The thread inherits this mask, so it never takes a signal meant for the program.
         let _signals = SignalsBlocked::new();
@@ -64,7 +66,9 @@ impl Flusher {
         // SAFETY: the name is terminated.
         let _ = unsafe { syscall!(SYS_prctl, libc::PR_SET_NAME, c"kymo-flush".as_ptr()) };
         sys::allow_set_id_signal();
-        (this.work)();
+        // SAFETY: `start` has stored a function of this type before it made the thread.
+        let work = unsafe { core::mem::transmute::<usize, fn()>(this.work.load(Relaxed)) };
+        work();
         this.state.store(ENDED, Release);
         null_mut()
     }

@@ -13,7 +13,6 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use kymo_abi::gpu::{GpuNotice, Marker, MarkerKind};
-use kymo_abi::record::Message;
 use kymo_abi::runtime::{TORCH_DOMAIN, TORCH_KEY};
 
 use crate::core::arch::zeroed_thread_local;
@@ -152,12 +151,9 @@ fn send(kind: MarkerKind, key: u64, ticks: u64, text: &[u8]) {
         key,
         bytes: None,
     }
-    .encode();
+    .to_message();
     let text = text.get(..MAX_NAME).unwrap_or(text);
-    thread::send_untyped(
-        Message::Marker,
-        &[head.as_flattened(), TORCH_DOMAIN, &[0], text],
-    );
+    thread::send(&head, &[TORCH_DOMAIN, &[0], text]);
 }
 
 unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {

@@ -11,7 +11,7 @@ use kymo_abi::runtime::{Annotation, FIRST_SLOT, Library, ValueKind};
 use kymo_abi::ticks;
 
 use super::api::{Api, Object, field, some};
-use super::builtins;
+use super::builtin_names;
 use crate::core::arch::zeroed_thread_local;
 use crate::core::text::{list, mix};
 use crate::core::{link, process, thread};
@@ -24,7 +24,7 @@ const IS_FUNCTION: i32 = 2;
 /// The places in each code object's `co_extra` for its number, and before 3.11 for its qualified name.
 static NUMBER_INDEX: AtomicIsize = AtomicIsize::new(-1);
 static NAME_INDEX: AtomicIsize = AtomicIsize::new(-1);
-static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(builtins::NUMBERS);
+static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(builtin_names::NUMBERS);
 
 zeroed_thread_local! {
     /// What the calling thread knows of its Python calls.
@@ -195,7 +195,7 @@ impl Function {
         // SAFETY: the caller's promise. The object holds each string, but for the one that is released.
         unsafe {
             api.quietly(|| {
-                if self.number >= builtins::NUMBERS {
+                if self.number >= builtin_names::NUMBERS {
                     let file = field(self.object, api.layout.code_file());
                     let line = field(self.object, api.layout.code_first_line());
                     return tell(
@@ -204,7 +204,7 @@ impl Function {
                         line,
                     );
                 }
-                let name = builtins::name(api, self.object);
+                let name = builtin_names::name(api, self.object);
                 let slot = tell(api.text(name), &[], 0);
                 (api.release)(name);
                 slot

@@ -6,8 +6,8 @@ use core::ptr::null_mut;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use kymo_abi::gpu::launch_stack::PythonFrames;
 use kymo_abi::python::{Activation, Layout};
-use kymo_abi::record::Message;
 
 use super::api::{Object, class_name, field, some};
 use crate::core::text::{list, mix};
@@ -110,10 +110,7 @@ pub fn site() -> u64 {
 /// Sends `Message::PythonFrames`, if the thread has any.
 pub fn send() {
     let tell = |frames: &[[[u8; 8]; 2]]| {
-        thread::send_untyped(
-            Message::PythonFrames,
-            &[frames.as_flattened().as_flattened()],
-        )
+        thread::send(&PythonFrames, &[frames.as_flattened().as_flattened()])
     };
     let (mut frames, mut count) = ([[[0; 8]; 2]; FRAMES_A_MESSAGE], 0);
     walk(|_, frame| {

@@ -8,8 +8,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use kymo_abi::python::PythonNotice;
-use kymo_abi::record::Message;
+use kymo_abi::python::{GreenletSwitch, PythonNotice};
 
 use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, some};
 use super::calls;
@@ -225,8 +224,8 @@ unsafe extern "C" fn on_switch(own_function: Object, arguments: Object) -> Objec
         });
         if let Some(greenlets) = greenlets {
             calls::own_tracer().forget_passed_over();
-            let addresses = greenlets.map(|greenlet| (greenlet as u64).to_le_bytes());
-            thread::send_untyped(Message::GreenletSwitch, &[addresses.as_flattened()]);
+            let [from, to] = greenlets.map(|greenlet| greenlet as u64);
+            thread::send(&GreenletSwitch { from, to }, &[]);
         }
         if own_function != api.none {
             return (api.call_with)(own_function, arguments, null_mut());

@@ -7,7 +7,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::handshake::{CallCost, SPECIMEN_FILE};
-use kymo_abi::record::Message;
+use kymo_abi::python::PythonCost;
 use kymo_abi::ticks;
 
 use super::api::{Api, Object, some};
@@ -81,8 +81,13 @@ impl Specimen {
             // A region holds the end of one of its two hooks and the start of the other: half in all.
             let added = traced.saturating_sub(untraced);
             let cost = CallCost::of(CALLS, added, added / 2);
-            let words = [cost.whole, cost.inside].map(u64::to_le_bytes);
-            thread::send_untyped(Message::PythonCost, &[words.as_flattened()]);
+            thread::send(
+                &PythonCost {
+                    whole: cost.whole,
+                    inside: cost.inside,
+                },
+                &[],
+            );
         }
     }
 }

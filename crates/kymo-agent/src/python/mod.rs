@@ -5,6 +5,7 @@
 
 mod api;
 mod arguments;
+mod builtin_names;
 mod builtins;
 mod calls;
 mod evaluation;

@@ -8,13 +8,14 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
-use kymo_abi::cupti::{self, Progress, kind};
 use kymo_abi::gpu::GpuNotice;
-use kymo_abi::record::{MAX_PAYLOAD, Message};
+use kymo_abi::gpu::cupti::{self, Progress, kind};
+use kymo_abi::gpu::cupti_messages::{CuptiRecords, CuptiString, CuptiWallRecords};
+use kymo_abi::record::MAX_PAYLOAD;
 
-use super::hooks;
-use super::library::{self, Cupti};
-use super::session::{self, Mode};
+use super::library::{self, Cupti, Forward};
+use super::mode::{self, Mode};
+use super::other_tools::HOLDINGS;
 use super::thread_ids::ThreadIds;
 use crate::core::sys::{self, syscall};
 use crate::core::text::{Text, bytes};
@@ -87,7 +88,7 @@ pub unsafe extern "C" fn forward(
     if slot.is_none() && !(HAS_UNLISTED.load(Relaxed) && bytes == BUFFER_BYTES) {
         if let Some(copy) = cupti.copy {
             // SAFETY: CUPTI returns the buffer, which the other tool has lent it.
-            unsafe { hooks::return_to_tool(copy, context, stream, buffer, bytes, valid_bytes) };
+            unsafe { return_to_tool(copy, context, stream, buffer, bytes, valid_bytes) };
         }
         return;
     }
@@ -228,9 +229,11 @@ pub unsafe fn send_string(address: *const c_char) {
     // SAFETY: the caller's promise.
     let text = unsafe { bytes(address) };
     let text = text.get(..MAX_PAYLOAD - 8).unwrap_or(text);
-    thread::send_untyped(
-        Message::CuptiString,
-        &[&(address as u64).to_le_bytes(), text],
+    thread::send(
+        &CuptiString {
+            address: address as u64,
+        },
+        &[text],
     );
 }
 
@@ -258,7 +261,7 @@ impl Batch {
                 return;
             };
             let name = prefix
-                .name
+                .name_offset
                 .map(|at| record.add(at).cast::<*const c_char>().read());
             (
                 core::slice::from_raw_parts(record, prefix.bytes),
@@ -282,18 +285,51 @@ impl Batch {
 
     fn send(&mut self) {
         if !self.records.as_bytes().is_empty() {
-            if session::mode() == Some(Mode::Shared) {
+            if mode::mode() == Some(Mode::Shared) {
                 let (before, wall, after) =
                     (kymo_abi::ticks(), sys::wall_time(), kymo_abi::ticks());
-                let now = [before.midpoint(after), wall].map(u64::to_le_bytes);
-                thread::send_untyped(
-                    Message::CuptiWallRecords,
-                    &[now.as_flattened(), self.records.as_bytes()],
-                );
+                let now = CuptiWallRecords {
+                    ticks: before.midpoint(after),
+                    wall_time: wall,
+                };
+                thread::send(&now, &[self.records.as_bytes()]);
             } else {
-                thread::send_untyped(Message::CuptiRecords, &[self.records.as_bytes()]);
+                thread::send(&CuptiRecords, &[self.records.as_bytes()]);
             }
             self.records = Text::EMPTY;
         }
     }
+}
+
+/// Gives a tool its buffer, after reading it if Kymo can.
+///
+/// # Safety
+/// The copy of libcupti with this number has just completed the buffer, which is not Kymo's.
+pub unsafe fn return_to_tool(
+    copy: usize,
+    context: *mut c_void,
+    stream: u32,
+    buffer: *mut u8,
+    bytes: usize,
+    valid_bytes: usize,
+) {
+    let Some(held) = HOLDINGS
+        .get(copy)
+        .filter(|held| held.take_back.load(Relaxed) != 0)
+    else {
+        return;
+    };
+    let own = library::loaded().filter(|cupti| cupti.copy == Some(copy) && !buffer.is_null());
+    // SAFETY: the tool's callback has this type. The buffer has that many bytes of records, and is only read.
+    unsafe {
+        if let Some(cupti) = own.filter(|_| held.has_readable_records()) {
+            let has_system_ids = held.thread_id_type.load(Relaxed) == mode::SYSTEM_THREAD_IDS;
+            forward_borrowed(cupti, buffer, valid_bytes, has_system_ids);
+        }
+        let take_back = core::mem::transmute::<usize, Forward>(held.take_back.load(Relaxed));
+        take_back(context, stream, buffer, bytes, valid_bytes);
+    }
+    let _ = held
+        .buffers_out
+        .fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
 }

@@ -5,14 +5,14 @@ use core::ffi::{c_char, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
-use kymo_abi::cupti::{ARGUMENT_BYTES, kind};
 use kymo_abi::gpu::GpuNotice;
-use kymo_abi::record::Message;
-use kymo_abi::rocprofiler::Service;
+use kymo_abi::gpu::cupti::{ARGUMENT_BYTES, kind};
+use kymo_abi::gpu::cupti_messages::{CallId, CuptiArguments, CuptiContext, CuptiGraphNode};
+use kymo_abi::gpu::hardware::Service;
 
 use super::calls::{APIS, Api};
 use super::library::{self, Cupti};
-use super::session::Mode;
+use super::mode::Mode;
 use super::{borrowed_callbacks, driver, hardware, other_tools};
 use crate::core::arch::zeroed_thread_local;
 use crate::core::text::bytes;
@@ -218,8 +218,14 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
         return;
     }
     if let Some(arguments) = arguments.filter(|_| config::settings().all_gpu_calls) {
-        let head = [api.kind, id, call.correlation].map(u32::to_le_bytes);
-        thread::send_untyped(Message::CuptiArguments, &[head.as_flattened(), arguments]);
+        let message = CuptiArguments {
+            call: CallId {
+                kind: api.kind,
+                callback_id: id,
+            },
+            correlation: call.correlation,
+        };
+        thread::send(&message, &[arguments]);
     }
     // A call of the runtime goes on to one of the driver, with the same id.
     if config::settings().launch_stacks
@@ -247,7 +253,7 @@ unsafe fn on_resource(
     unsafe {
         match id {
             CONTEXT_CREATED if (cupti.get_device_id)(context, &mut device) == 0 => {
-                thread::send_untyped(Message::CuptiContext, &[&device.to_le_bytes()]);
+                thread::send(&CuptiContext { ordinal: device }, &[]);
                 hardware::on_context(context, device);
             }
             CONTEXT_ENDING => hardware::on_context_end(context),
@@ -271,17 +277,18 @@ unsafe fn on_resource(
 unsafe fn on_node(cupti: &Cupti, id: u32, [_, _, node, original]: &[*mut c_void; 4]) {
     // SAFETY: the handles are those that CUPTI has just passed, and the results go to locals.
     unsafe {
-        let mut words = [0, 0, sys::tid().into()];
-        (cupti.get_node_id)(*node, &mut words[0]);
+        let mut message = CuptiGraphNode {
+            id: 0,
+            copy_of: 0,
+            tid: sys::tid().into(),
+        };
+        (cupti.get_node_id)(*node, &mut message.id);
         if id == NODE_CLONED {
-            (cupti.get_node_id)(*original, &mut words[1]);
+            (cupti.get_node_id)(*original, &mut message.copy_of);
         }
-        thread::send_untyped(
-            Message::CuptiGraphNode,
-            &[words.map(u64::to_le_bytes).as_flattened()],
-        );
+        thread::send(&message, &[]);
         if id == NODE_CREATED && config::settings().graph_stacks {
-            launch_stack::send(words[0], 0);
+            launch_stack::send(message.id, 0);
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use core::ffi::CStr;
 use core::ptr::null;
-use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::cupti::kind;
+use kymo_abi::gpu::cupti::kind;
 
 use super::library::Cupti;
 use crate::gpu::gpu_calls::{Role, Verb};

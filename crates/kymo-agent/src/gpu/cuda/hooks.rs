@@ -7,98 +7,51 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::borrowed_callbacks::{self, Receiver};
-use super::interception::{self, MAX_COPIES};
-use super::library::{self, Callback, Forward, Lend, SubscriberParameters};
+use super::copies::{self, MAX_COPIES};
+use super::functions::{Arguments, Function};
+use super::library::{self, Callback, Forward, Lend};
+use super::mode::{self, Mode};
 use super::other_tools::{self, HOLDINGS};
-use super::session::{self, Mode};
-use super::{buffers, callbacks};
+use super::{buffers, callbacks, session};
 
 const NOT_INITIALIZED: u32 = 15;
 
-/// Each hooked function has at most four arguments, all in registers, and returns a status.
-pub type Arguments = [usize; 4];
 type AnyFunction = unsafe extern "C" fn(usize, usize, usize, usize) -> u32;
 
-macro_rules! hooked_functions {
-    ($($variant:ident = $name:literal,)*) => {
-        /// The functions by which a tool takes CUPTI, sets it up, or gives it back.
-        #[derive(Clone, Copy, PartialEq)]
-        pub enum Function { $($variant,)* }
-
-        impl Function {
-            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
-
-            pub fn name(self) -> &'static [u8] {
-                match self { $(Self::$variant => $name.as_bytes(),)* }
-            }
-
-            fn hook<const COPY: usize>(self) -> AnyFunction {
-                match self { $(Self::$variant => entry::<COPY, { Self::$variant as usize }>,)* }
-            }
+/// The way of holding CUPTI that suits the function's generation, if it belongs to one.
+fn generation(function: Function, has_v2: bool) -> Option<Mode> {
+    match function {
+        Function::Unsubscribe | Function::Finalize | Function::Flush => None,
+        Function::EnableCallback | Function::EnableDomain | Function::EnableAllDomains => None,
+        // CUPTI had this function before it had the other `_v2` ones.
+        Function::SubscribeV2 if !has_v2 => Some(Mode::Alone),
+        Function::SubscribeV2 | Function::RegisterBuffersV2 | Function::SetAttributeV2 => {
+            Some(Mode::Shared)
         }
-    };
+        _ => Some(Mode::Alone),
+    }
 }
 
-hooked_functions! {
-    Subscribe = "cuptiSubscribe",
-    SubscribeV2 = "cuptiSubscribe_v2",
-    Unsubscribe = "cuptiUnsubscribe",
-    Finalize = "cuptiFinalize",
-    EnableCallback = "cuptiEnableCallback",
-    EnableDomain = "cuptiEnableDomain",
-    EnableAllDomains = "cuptiEnableAllDomains",
-    RegisterBuffers = "cuptiActivityRegisterCallbacks",
-    RegisterBuffersV2 = "cuptiActivityRegisterCallbacks_v2",
-    RegisterClock = "cuptiActivityRegisterTimestampCallback",
-    SetThreadIdType = "cuptiSetThreadIdType",
-    SetAttribute = "cuptiActivitySetAttribute",
-    SetAttributeV2 = "cuptiActivitySetAttribute_v2",
-    Enable = "cuptiActivityEnable",
-    EnableAndDump = "cuptiActivityEnableAndDump",
-    EnableContext = "cuptiActivityEnableContext",
-    EnableRuntimeCall = "cuptiActivityEnableRuntimeApi",
-    EnableDriverCall = "cuptiActivityEnableDriverApi",
-    Disable = "cuptiActivityDisable",
-    DisableContext = "cuptiActivityDisableContext",
-    Flush = "cuptiActivityFlushAll",
-    GetTimestamp = "cuptiGetTimestamp",
-}
-
-impl Function {
-    /// Whether a call of this function subscribes, and allows other subscribers.
-    ///
-    /// # Safety
-    /// `fourth` is the call's fourth argument.
-    pub unsafe fn allows_others(self, fourth: usize) -> bool {
-        // SAFETY: the caller's promise.
-        self == Self::SubscribeV2 && unsafe { SubscriberParameters::allow_others(fourth) }
+/// The hook of each [`Function`], in the order of its variants.
+fn hooks_of<const COPY: usize>() -> [AnyFunction; Function::ALL.len()] {
+    macro_rules! entries {
+        ($($function:literal)*) => { [$(entry::<COPY, $function>),*] };
     }
-
-    /// The way of holding CUPTI that suits the function's generation, if it belongs to one.
-    fn generation(self, has_v2: bool) -> Option<Mode> {
-        match self {
-            Self::Unsubscribe | Self::Finalize | Self::Flush => None,
-            Self::EnableCallback | Self::EnableDomain | Self::EnableAllDomains => None,
-            // CUPTI had this function before it had the other `_v2` ones.
-            Self::SubscribeV2 if !has_v2 => Some(Mode::Alone),
-            Self::SubscribeV2 | Self::RegisterBuffersV2 | Self::SetAttributeV2 => {
-                Some(Mode::Shared)
-            }
-            _ => Some(Mode::Alone),
-        }
-    }
+    entries!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21)
 }
 
 /// The address of the hook for a function of the copy with this number.
 pub fn hook(copy: usize, function: Function) -> usize {
     const _: () = assert!(MAX_COPIES == 4);
-    let hook = match copy {
-        0 => function.hook::<0>(),
-        1 => function.hook::<1>(),
-        2 => function.hook::<2>(),
-        _ => function.hook::<3>(),
+    let hooks = match copy {
+        0 => hooks_of::<0>(),
+        1 => hooks_of::<1>(),
+        2 => hooks_of::<2>(),
+        _ => hooks_of::<3>(),
     };
-    hook as usize
+    hooks
+        .get(function as usize)
+        .map_or(0, |hook| *hook as usize)
 }
 
 unsafe extern "C" fn entry<const COPY: usize, const FUNCTION: usize>(
@@ -132,7 +85,7 @@ struct Wrappers {
 unsafe fn call(copy: usize, function: Function, [first, second, third, fourth]: Arguments) -> u32 {
     // SAFETY: the address is zero or that function's, which ignores the registers it does not need.
     unsafe {
-        let real = interception::real(copy, function);
+        let real = copies::real(copy, function);
         let real = core::mem::transmute::<usize, Option<AnyFunction>>(real);
         real.map_or(NOT_INITIALIZED, |real| real(first, second, third, fourth))
     }
@@ -156,17 +109,17 @@ unsafe fn on_call(
     // SAFETY: the caller's promise. What is restored has been accepted by CUPTI before.
     unsafe {
         if function == Function::GetTimestamp {
-            if !is_own_copy || first == 0 || session::mode() != Some(Mode::Alone) {
+            if !is_own_copy || first == 0 || mode::mode() != Some(Mode::Alone) {
                 return call(copy, function, arguments);
             }
             (first as *mut u64).write(other_tools::time());
             return 0;
         }
         other_tools::begin_call();
-        let generation = function.generation(own.is_some_and(|cupti| cupti.v2.is_some()));
+        let generation = generation(function, own.is_some_and(|cupti| cupti.v2.is_some()));
         // Some attributes, such as a clock, can be set only while no subscriber has records enabled.
         let can_stay = is_own_copy
-            && session::mode() == Some(Mode::Shared)
+            && mode::mode() == Some(Mode::Shared)
             && (function == Function::RegisterBuffersV2
                 || generation.is_none() && function != Function::Finalize);
         if !(can_stay || is_own_copy && function == Function::Flush) {
@@ -196,7 +149,7 @@ unsafe fn on_call(
         if matches!(function, Function::Subscribe | Function::SubscribeV2)
             && second != 0
             && held.subscribers.load(Relaxed) == 0
-            && !function.allows_others(fourth)
+            && !other_tools::allows_others(function, fourth)
         {
             held.on_event.store(second, Relaxed);
             arguments[1] = wrappers.on_event as usize;
@@ -205,7 +158,7 @@ unsafe fn on_call(
         if status == 0 {
             held.note(function, arguments);
         }
-        if is_own_copy && session::mode().is_none() {
+        if is_own_copy && mode::mode().is_none() {
             session::announce(other_tools::state_while_away());
         }
         other_tools::end_call();
@@ -267,40 +220,7 @@ unsafe extern "C" fn take_back<const COPY: usize>(
         if buffers::is_lent(buffer) {
             buffers::forward(context, stream, buffer, bytes, valid_bytes);
         } else {
-            return_to_tool(COPY, context, stream, buffer, bytes, valid_bytes);
+            buffers::return_to_tool(COPY, context, stream, buffer, bytes, valid_bytes);
         }
     }
-}
-
-/// Gives a tool its buffer, after reading it if Kymo can.
-///
-/// # Safety
-/// The copy of libcupti with this number has just completed the buffer, which is not Kymo's.
-pub unsafe fn return_to_tool(
-    copy: usize,
-    context: *mut c_void,
-    stream: u32,
-    buffer: *mut u8,
-    bytes: usize,
-    valid_bytes: usize,
-) {
-    let Some(held) = HOLDINGS
-        .get(copy)
-        .filter(|held| held.take_back.load(Relaxed) != 0)
-    else {
-        return;
-    };
-    let own = library::loaded().filter(|cupti| cupti.copy == Some(copy) && !buffer.is_null());
-    // SAFETY: the tool's callback has this type. The buffer has that many bytes of records, and is only read.
-    unsafe {
-        if let Some(cupti) = own.filter(|_| held.has_readable_records()) {
-            let has_system_ids = held.thread_id_type.load(Relaxed) == session::SYSTEM_THREAD_IDS;
-            buffers::forward_borrowed(cupti, buffer, valid_bytes, has_system_ids);
-        }
-        let take_back = core::mem::transmute::<usize, Forward>(held.take_back.load(Relaxed));
-        take_back(context, stream, buffer, bytes, valid_bytes);
-    }
-    let _ = held
-        .buffers_out
-        .fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
 }

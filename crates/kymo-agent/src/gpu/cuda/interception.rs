@@ -12,55 +12,16 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::lifecycle::CoreNotice;
 
-use super::hooks::{self, Function};
+use super::copies::{COPIES, copy_with_subscribe, real, without_hook};
+use super::functions::Function;
+use super::hooks;
 use crate::core::sys::PAGE;
 use crate::core::{arch, thread};
 use crate::loader::elf::{self, Module};
 use crate::loader::modules;
 
-/// A process may hold several copies of libcupti: Triton, for one, ships its own.
-pub const MAX_COPIES: usize = 4;
-
-/// One hooked function of one copy. Both addresses are zero if the copy lacks it.
-struct Redirection {
-    real: AtomicUsize,
-    /// What look-ups give in its place.
-    entry: AtomicUsize,
-}
-
-/// The redirection of each hooked [`Function`], for each loaded copy of libcupti. Only library
-/// initialisers write it, one at a time.
-static COPIES: [[Redirection; Function::ALL.len()]; MAX_COPIES] = [const {
-    [const {
-        Redirection {
-            real: AtomicUsize::new(0),
-            entry: AtomicUsize::new(0),
-        }
-    }; _]
-}; _];
-
 /// The address of `cuptiSubscribe` in the copy that all others are led to, or zero.
 static SOLE_COPY: AtomicUsize = AtomicUsize::new(0);
-
-/// The address of a function in the copy with this number, or zero.
-pub fn real(copy: usize, function: Function) -> usize {
-    let redirection = COPIES.get(copy).and_then(|all| all.get(function as usize));
-    redirection.map_or(0, |redirection| redirection.real.load(Relaxed))
-}
-
-/// The number of the copy whose own `cuptiSubscribe` is at `address`.
-pub fn copy_with_subscribe(address: usize) -> Option<usize> {
-    (0..MAX_COPIES).find(|copy| real(*copy, Function::Subscribe) == address)
-}
-
-/// The function that a look-up would have given, had it not been redirected to `address`.
-pub fn without_hook(address: usize) -> usize {
-    let found = COPIES
-        .as_flattened()
-        .iter()
-        .find(|one| one.entry.load(Relaxed) == address);
-    found.map_or(address, |redirection| redirection.real.load(Relaxed))
-}
 
 /// What is to replace an import of `name` that has been bound to `address`, in a copy of libcupti.
 pub fn replacement(name: &[u8], address: usize) -> Option<usize> {

@@ -5,9 +5,9 @@ use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-use kymo_abi::cupti::kind;
+use kymo_abi::gpu::cupti::kind;
 
-use super::{interception, search};
+use super::copies;
 use crate::loader::libraries;
 
 type Status = u32;
@@ -264,7 +264,7 @@ pub fn loaded() -> Option<&'static Cupti> {
 unsafe fn function<F>(library: *mut c_void, name: &CStr) -> Option<F> {
     // SAFETY: the caller's promise.
     unsafe {
-        let address = interception::without_hook(libraries::function(library, name)?);
+        let address = copies::without_hook(libraries::function(library, name)?);
         Some(core::mem::transmute_copy(&address))
     }
 }
@@ -287,12 +287,12 @@ fn load_v2(library: *mut c_void) -> Option<V2> {
     }
 }
 
-pub fn load() -> Option<&'static Cupti> {
-    let library = search::find()?;
+/// Looks up the functions of the libcupti with this handle, and publishes them for [`loaded`].
+pub fn load(library: *mut c_void) -> Option<&'static Cupti> {
     // SAFETY: each field has the type that CUPTI's headers give the function of that name.
     unsafe {
         let cupti = Cupti {
-            copy: interception::copy_with_subscribe(function(library, c"cuptiSubscribe")?),
+            copy: copies::copy_with_subscribe(function(library, c"cuptiSubscribe")?),
             v2: load_v2(library),
             shared_handle: AtomicUsize::new(0),
             finalize: function(library, c"cuptiFinalize"),

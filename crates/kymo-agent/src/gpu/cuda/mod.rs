@@ -4,11 +4,15 @@ mod borrowed_callbacks;
 mod buffers;
 mod callbacks;
 mod calls;
+mod copies;
 mod driver;
+mod flushing;
+mod functions;
 mod hardware;
 mod hooks;
 pub mod interception;
 mod library;
+mod mode;
 mod other_tools;
 mod search;
 mod session;
@@ -19,20 +23,17 @@ use core::ptr::null_mut;
 
 use calls::APIS;
 pub use driver::watch as watch_driver;
-use kymo_abi::cupti;
-use kymo_abi::gpu::GpuNotice;
-use kymo_abi::record::Message;
+pub use flushing::FLUSHER;
+use kymo_abi::gpu::cupti_messages::{CallId, CuptiCallName, CuptiStart, CuptiStreamName};
+use kymo_abi::gpu::{GpuNotice, cupti};
 
 use crate::core::{config, sys, thread};
-use crate::gpu::flusher::Flusher;
 
 /// A record waits for up to two periods.
 const FLUSH_MILLIS: i64 = 50;
 /// While another tool has CUPTI, the rounds are shorter, as work is lost until one finds it done.
 const AWAY_MILLIS: i64 = 20;
 const LINGER_MICROS: i64 = 200_000;
-
-pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
 
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
@@ -48,7 +49,9 @@ extern "C" fn InitializeInjection() -> c_int {
 
 fn start() -> Result<(), (GpuNotice, u32)> {
     let refused = |status| (GpuNotice::CuptiRefused, status);
-    let cupti = library::load().ok_or((GpuNotice::CuptiMissing, 0))?;
+    let cupti = search::find()
+        .and_then(library::load)
+        .ok_or((GpuNotice::CuptiMissing, 0))?;
     let mut version = 0;
     // SAFETY: the function has the type in CUPTI's header, and fills a local.
     library::check(unsafe { (cupti.get_version)(&mut version) }).map_err(refused)?;
@@ -59,54 +62,36 @@ fn start() -> Result<(), (GpuNotice, u32)> {
         interception::merge_copies_into(cupti.copy);
     }
     session::begin(cupti).map_err(refused)?;
-    thread::send_untyped(Message::CuptiStart, &[&version.to_le_bytes()]);
+    thread::send(&CuptiStart { version }, &[]);
     for api in APIS {
         for (id, name) in api.recorded_calls(cupti) {
-            thread::send_untyped(
-                Message::CuptiCallName,
-                &[&api.kind.to_le_bytes(), &id.to_le_bytes(), name],
-            );
+            let call = CallId {
+                kind: api.kind,
+                callback_id: id,
+            };
+            thread::send(&CuptiCallName { call }, &[name]);
         }
     }
-    if let Err(error) = FLUSHER.start() {
+    if let Err(error) = FLUSHER.start(flush_periodically) {
         // Without that thread, CUPTI could not be handed over later.
         session::release(cupti);
         return Err((GpuNotice::NoFlusher, error));
     }
-    await_exit();
+    flushing::await_exit();
     Ok(())
-}
-
-/// Has the last flush come before the end of all that exists by now.
-fn await_exit() {
-    extern "C" fn end_flusher(_: *mut c_void) {
-        FLUSHER.end();
-    }
-    unsafe extern "C" {
-        fn __cxa_atexit(
-            run: extern "C" fn(*mut c_void),
-            data: *mut c_void,
-            owner: *mut c_void,
-        ) -> c_int;
-    }
-    // SAFETY: the handler is static, as the agent is never unloaded.
-    unsafe { __cxa_atexit(end_flusher, null_mut(), null_mut()) };
 }
 
 /// # Safety
 /// `stream` is a handle of CUDA's.
 pub unsafe fn name_stream(stream: *mut c_void, name: &[u8]) {
     // While another copy of libcupti is attached to the driver, Kymo's must not be woken.
-    let Some(cupti) = library::loaded().filter(|_| session::mode().is_some()) else {
+    let Some(cupti) = library::loaded().filter(|_| mode::mode().is_some()) else {
         return;
     };
     let mut id = 0;
     // SAFETY: CUPTI checks the handle, and fills only `id`.
     if unsafe { (cupti.get_stream_id)(null_mut(), stream, 0, &mut id) } == 0 {
-        thread::send_untyped(
-            Message::CuptiStreamName,
-            &[&u64::from(id).to_le_bytes(), name],
-        );
+        thread::send(&CuptiStreamName { stream: id.into() }, &[name]);
     }
 }
 
@@ -116,7 +101,7 @@ fn flush_periodically() {
         return;
     };
     let mut rounds = session::Rounds::new();
-    while FLUSHER.rest(if session::mode().is_some() {
+    while FLUSHER.rest(if mode::mode().is_some() {
         FLUSH_MILLIS
     } else {
         AWAY_MILLIS

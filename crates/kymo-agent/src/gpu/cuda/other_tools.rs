@@ -5,12 +5,14 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
-use kymo_abi::cupti::{State, kind};
+use kymo_abi::gpu::cupti::kind;
+use kymo_abi::gpu::cupti_messages::RecordingState;
 
-use super::hooks::{Arguments, Function};
-use super::interception::MAX_COPIES;
+use super::copies::MAX_COPIES;
+use super::functions::{Arguments, Function};
 use super::library;
-use super::session::{FORCED_FLUSH, Mode};
+use super::library::SubscriberParameters;
+use super::mode::{FORCED_FLUSH, Mode};
 
 /// What the program's tools hold of one copy of libcupti.
 pub struct Holdings {
@@ -122,15 +124,15 @@ pub fn kept_subscription() -> Option<usize> {
 }
 
 /// What Kymo records while a tool has CUPTI.
-pub fn state_while_away() -> State {
+pub fn state_while_away() -> RecordingState {
     let needed = 1 << kind::CONCURRENT_KERNEL | 1 << kind::RUNTIME;
     let is_reading = of_own_copy().is_some_and(|held| {
         held.kinds.load(Relaxed) & needed == needed && held.has_readable_records()
     });
     if is_reading {
-        State::ReadingAlong
+        RecordingState::ReadingAlong
     } else {
-        State::Paused
+        RecordingState::Paused
     }
 }
 
@@ -187,7 +189,7 @@ impl Holdings {
                 // SAFETY: the caller's promise. CUPTI has just stored the handle at `first`.
                 unsafe {
                     self.allows_others
-                        .fetch_or(function.allows_others(fourth), Relaxed);
+                        .fetch_or(allows_others(function, fourth), Relaxed);
                     self.handle.store((first as *const usize).read(), Relaxed);
                 }
             }
@@ -215,4 +217,13 @@ impl Holdings {
             _ => {}
         }
     }
+}
+
+/// Whether a call subscribes, and allows other subscribers.
+///
+/// # Safety
+/// `fourth` is the fourth argument of that call of `function`.
+pub unsafe fn allows_others(function: Function, fourth: usize) -> bool {
+    // SAFETY: the caller's promise.
+    function == Function::SubscribeV2 && unsafe { SubscriberParameters::allow_others(fourth) }
 }

@@ -2,10 +2,10 @@
 
 use core::ffi::c_void;
 
-use kymo_abi::cupti::{self, IN_TOOLKIT, TOOLKIT};
+use kymo_abi::gpu::cupti::{self, IN_TOOLKIT, TOOLKIT};
 
-use super::hooks::Function;
-use super::{driver, interception, other_tools};
+use super::functions::Function;
+use super::{copies, driver, other_tools};
 use crate::loader::libraries::{self, loaded_module, variable};
 
 /// From the folder of libcudart: a toolkit or a CUDA 13 wheel, a CUDA 12 wheel, an older toolkit.
@@ -38,7 +38,7 @@ pub fn find() -> Option<*mut c_void> {
 /// # Safety
 /// That copy stays loaded while the result is used.
 unsafe fn path_of(copy: usize) -> Option<&'static [u8]> {
-    let address = interception::real(copy, Function::Subscribe);
+    let address = copies::real(copy, Function::Subscribe);
     // SAFETY: a zeroed `Dl_info` is valid, and the loader keeps the name while the copy is loaded.
     unsafe {
         let mut info: libc::Dl_info = core::mem::zeroed();

@@ -6,18 +6,18 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use kymo_abi::cupti::{State, kind};
 use kymo_abi::gpu::GpuNotice;
-use kymo_abi::record::Message;
+use kymo_abi::gpu::cupti::kind;
+use kymo_abi::gpu::cupti_messages::{CuptiState, RecordingState};
 
 use super::calls::APIS;
+use super::flushing::{self, FLUSHER};
 use super::library::{Cupti, check};
-use super::{FLUSHER, buffers, callbacks, hardware, other_tools};
+use super::mode::{FORCED_FLUSH, MODE, Mode, SYSTEM_THREAD_IDS, mode};
+use super::{buffers, callbacks, hardware, other_tools};
 use crate::core::{interrupts, process, thread};
 
-pub const SYSTEM_THREAD_IDS: u32 = 1;
 const DEFAULT_THREAD_IDS: u32 = 0;
-pub const FORCED_FLUSH: u32 = 1;
 const HANDOVER_MILLIS: u32 = 10_000;
 /// How long a handover waits for other threads to finish the records that they are writing.
 const LAST_RECORDS_MILLIS: u32 = 50;
@@ -30,52 +30,28 @@ const WORK: [u32; 4] = [
 /// These are needed between windows too, to know the devices and the memory in use.
 const ALWAYS: [u32; 2] = [kind::DEVICE, kind::MEMORY];
 
-/// How Kymo holds CUPTI.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    /// Through the unversioned functions, as the only tool that has records.
-    Alone = 1,
-    /// Through the `_v2` functions, as one of several subscribers.
-    Shared = 2,
-}
-
-impl Mode {
-    fn load(place: &AtomicU32) -> Option<Self> {
-        let number = place.load(SeqCst);
-        [Self::Alone, Self::Shared]
-            .into_iter()
-            .find(|mode| *mode as u32 == number)
-    }
-}
-
-/// A [`Mode`], or zero. It is set before CUPTI is taken, and cleared after it is given back.
-static MODE: AtomicU32 = AtomicU32::new(0);
 /// The last [`Mode`], or zero. Only `cuptiFinalize` removes its traces from CUPTI.
 static TRACES: AtomicU32 = AtomicU32::new(0);
 static WANTS_HANDOVER: AtomicBool = AtomicBool::new(false);
 static WANTS_RESET: AtomicBool = AtomicBool::new(false);
-/// The [`State`] that the recorder knows.
-static ANNOUNCED: AtomicU32 = AtomicU32::new(State::Recording as u32);
+/// The [`RecordingState`] that the recorder knows.
+static ANNOUNCED: AtomicU32 = AtomicU32::new(RecordingState::Recording as u32);
 /// Whether single calls have been enabled, which CUPTI allows only once.
 static HAS_CHOSEN_CALLS: AtomicBool = AtomicBool::new(false);
 
-/// How Kymo holds CUPTI now, if it does.
-pub fn mode() -> Option<Mode> {
-    Mode::load(&MODE)
-}
-
 /// Tells the recorder what is recorded from now on, if that is news.
-pub fn announce(state: State) {
+pub fn announce(state: RecordingState) {
     announce_since(state, kymo_abi::ticks());
 }
 
-fn announce_since(state: State, ticks: u64) {
+fn announce_since(state: RecordingState, ticks: u64) {
     if ANNOUNCED.swap(state as u32, Relaxed) != state as u32 {
-        let words = [ticks, state as u64, thread::id().into()];
-        thread::send_untyped(
-            Message::CuptiState,
-            &[words.map(u64::to_le_bytes).as_flattened()],
-        );
+        let message = CuptiState {
+            ticks,
+            state: state as u64,
+            tid: thread::id().into(),
+        };
+        thread::send(&message, &[]);
     }
 }
 
@@ -135,7 +111,7 @@ pub fn begin(cupti: &Cupti) -> Result<(), u32> {
 fn resume(cupti: &Cupti, mode: Mode, calls: u64) -> bool {
     // A tool counts its call before it looks at the mode, so one of the two sees the other.
     MODE.store(mode as u32, SeqCst);
-    announce(State::Resuming);
+    announce(RecordingState::Resuming);
     if other_tools::finished_calls() != Some(calls) || callbacks::subscribe(cupti, mode) != 0 {
         MODE.store(0, SeqCst);
         return false;
@@ -150,7 +126,7 @@ fn resume(cupti: &Cupti, mode: Mode, calls: u64) -> bool {
     // The driver describes its devices only as it starts, which Kymo may have missed.
     report(cupti.enable_and_dump(kind::DEVICE));
     report(cupti.enable(kind::MEMORY));
-    super::await_exit();
+    flushing::await_exit();
     true
 }
 
@@ -197,7 +173,7 @@ pub fn release(cupti: &Cupti) {
     }
     callbacks::unsubscribe(cupti);
     // The news follows the last records, which still have the old correlation ids.
-    announce_since(State::Paused, paused_since);
+    announce_since(RecordingState::Paused, paused_since);
     MODE.store(0, SeqCst);
 }
 
@@ -270,7 +246,7 @@ impl Rounds {
                 switch_off(cupti)
             }
         }
-        announce(State::Recording);
+        announce(RecordingState::Recording);
         // SAFETY: it takes a number.
         unsafe { (cupti.flush)(0) };
         buffers::forward_finished(cupti);

@@ -7,8 +7,9 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use kymo_abi::gpu::launch_stack::{LaunchStack, SameStack, StackPiece, StackWords};
 use kymo_abi::gpu::{MAX_LAUNCH_BYTES, SHARED_STACK};
-use kymo_abi::record::{MAX_PAYLOAD, Message};
+use kymo_abi::record::MAX_PAYLOAD;
 use shape::Shape;
 pub use x86_64::forget_rules;
 
@@ -39,9 +40,7 @@ pub fn send(key: u64, work: u64) {
     let registers = arch::registers();
     // SAFETY: they are this frame's own.
     match unsafe { share(&registers, work) } {
-        Some(id) => {
-            _ = thread::send_untyped(Message::SameStack, &[&key.to_le_bytes(), &id.to_le_bytes()])
-        }
+        Some(id) => _ = thread::send(&SameStack { key, shared_id: id }, &[]),
         None => {
             send_all(&registers);
             conclude(key, &registers);
@@ -51,11 +50,7 @@ pub fn send(key: u64, work: u64) {
 
 fn conclude(id: u64, registers: &Registers) {
     python::send_frames();
-    let registers = registers.map(u64::to_le_bytes);
-    thread::send_untyped(
-        Message::LaunchStack,
-        &[&id.to_le_bytes(), registers.as_flattened()],
-    );
+    thread::send(&LaunchStack { key: id }, &[bytemuck::bytes_of(registers)]);
 }
 
 /// The id under which the stack has been sent, of late or now. Unwinding each launch's stack would
@@ -111,7 +106,7 @@ unsafe fn walk_and_share(
     let print = links.iter().copied().fold(seed, Fingerprint::add);
     print.sent_id().or_else(|| {
         let id = print.id();
-        thread::send_untyped(Message::StackWords, &[bytes]);
+        thread::send(&StackWords, &[bytes]);
         conclude(id, registers);
         print
             .set()?
@@ -166,7 +161,7 @@ fn send_all(registers: &Registers) {
                 .get_mut(..MAX_PAYLOAD.min(end - from))
                 .unwrap_or_default(),
         );
-        thread::send_untyped(Message::StackPiece, &[piece]);
+        thread::send(&StackPiece, &[piece]);
         if piece.len() < MAX_PAYLOAD {
             break;
         }

@@ -1,5 +1,7 @@
 //! Takes the program's NVTX calls. Each library that uses NVTX calls in here once, GPU or not.
 
+mod attributes;
+mod extension;
 use core::cell::Cell;
 mod payloads;
 
@@ -8,8 +10,8 @@ use core::ptr::null;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use attributes::{Attributes, Handle};
 use kymo_abi::gpu::{Marker, MarkerKind};
-use kymo_abi::record::Message;
 use libc::wchar_t;
 
 use crate::core::arch::zeroed_thread_local;
@@ -24,20 +26,6 @@ const DRIVER: u32 = 2;
 const RUNTIME: u32 = 4;
 const DOMAINS: u32 = 5;
 const CALLBACKS_TABLE: u32 = 1;
-
-/// Domains and registered strings are our own copies of their texts. Null is the default domain.
-type Handle = *const c_char;
-
-/// `nvtxEventAttributes_v2`
-#[repr(C)]
-struct Attributes {
-    _version_to_color: [u32; 4],
-    payload_type: u32,
-    payload_count: u32,
-    payload: u64,
-    message_type: u32,
-    message: *const c_void,
-}
 
 /// The three ways in which a call gives its text.
 trait Words: Copy {
@@ -128,8 +116,8 @@ pub fn send_marker(kind: MarkerKind, key: u64, bytes: Option<u64>, [domain, text
         key,
         bytes,
     }
-    .encode();
-    thread::send_untyped(Message::Marker, &[head.as_flattened(), domain, &[0], text]);
+    .to_message();
+    thread::send(&head, &[domain, &[0], text]);
 }
 
 pub fn new_range_id() -> u64 {

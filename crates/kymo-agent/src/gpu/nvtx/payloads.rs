@@ -1,18 +1,16 @@
 //! NVTX's payload extension, through which NCCL gives the communicator and the size of each call.
 //! Its layouts change between versions, so fields are found by their names.
 
-use core::ffi::{c_char, c_int};
+use core::ffi::c_char;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize};
 
-use kymo_abi::nccl::{self, Field, Payload};
-use kymo_abi::record::Message;
+use kymo_abi::gpu::nccl::{self, NcclPayload, PayloadField};
 
-use super::{Attributes, Handle, end_in, mark_in, pop_in, push_in, start_in};
+use super::attributes::{Attributes, Handle};
 use crate::core::text::bytes;
 use crate::core::thread;
 
-const PAYLOAD_MODULE: u16 = 2;
 const EXTENDED_PAYLOAD: u32 = 0xdfbd_0009;
 /// NCCL has about 25 schemas, and a process may hold two copies of it.
 const MAX_SCHEMAS: usize = 128;
@@ -22,7 +20,7 @@ const HAS_ID: u64 = 1 << 8;
 
 /// `nvtxPayloadSchemaAttr_t`
 #[repr(C)]
-struct Schema {
+pub struct Schema {
     given: u64,
     _name_to_flags: [u64; 3],
     entries: *const Entry,
@@ -33,7 +31,7 @@ struct Schema {
 
 /// `nvtxPayloadSchemaEntry_t`
 #[repr(C)]
-struct Entry {
+pub struct Entry {
     _flags_and_type: [u64; 2],
     name: *const c_char,
     _description_and_detail: [u64; 2],
@@ -41,25 +39,9 @@ struct Entry {
     _rest: [u64; 2],
 }
 
-/// `nvtxExtModuleInfo_t`, and the first of its segments.
-#[repr(C)]
-struct Extension {
-    _version_and_size: [u16; 2],
-    module: u16,
-    segment_count: usize,
-    segments: *const Segment,
-}
-
-#[repr(C)]
-struct Segment {
-    _id: usize,
-    slot_count: usize,
-    slots: *mut usize,
-}
-
 /// `nvtxPayloadData_t`
 #[repr(C)]
-struct Data {
+pub struct Data {
     schema: u64,
     size: usize,
     address: *const u8,
@@ -71,7 +53,7 @@ struct Layout {
     schema: AtomicU64,
     domain: AtomicUsize,
     /// Each field's offset in the payload plus one, or zero if the schema lacks it.
-    offsets: [AtomicU16; Field::COUNT],
+    offsets: [AtomicU16; PayloadField::COUNT],
 }
 
 static LAYOUTS: [Layout; MAX_SCHEMAS] = [const {
@@ -83,7 +65,7 @@ static LAYOUTS: [Layout; MAX_SCHEMAS] = [const {
 }; _];
 static LAYOUT_COUNT: AtomicUsize = AtomicUsize::new(0);
 
-unsafe extern "C" fn register(domain: Handle, schema: *const Schema) -> u64 {
+pub unsafe extern "C" fn register(domain: Handle, schema: *const Schema) -> u64 {
     // SAFETY: NVTX passes on the program's domain and schema, whose fields are valid as far as it says.
     unsafe {
         let Some(schema) = schema.as_ref().filter(|it| it.given & HAS_ID != 0) else {
@@ -95,7 +77,7 @@ unsafe extern "C" fn register(domain: Handle, schema: *const Schema) -> u64 {
             && let Some(layout) = LAYOUTS.get(LAYOUT_COUNT.fetch_add(1, Relaxed))
         {
             for entry in core::slice::from_raw_parts(schema.entries, schema.count) {
-                if let Some(field) = Field::named(bytes(entry.name))
+                if let Some(field) = PayloadField::named(bytes(entry.name))
                     && let Some(slot) = layout.offsets.get(field as usize)
                     && let Ok(offset) = u16::try_from(entry.offset.saturating_add(1))
                 {
@@ -113,7 +95,7 @@ unsafe extern "C" fn register(domain: Handle, schema: *const Schema) -> u64 {
 ///
 /// # Safety
 /// `data` is null, or valid as NVTX documents.
-unsafe fn forward(domain: Handle, data: *const Data) -> Option<u64> {
+pub unsafe fn forward(domain: Handle, data: *const Data) -> Option<u64> {
     // SAFETY: the caller's promise.
     let data =
         unsafe { data.as_ref() }.filter(|data| data.schema != 0 && !data.address.is_null())?;
@@ -122,9 +104,9 @@ unsafe fn forward(domain: Handle, data: *const Data) -> Option<u64> {
     })?;
     // SAFETY: a payload has as many bytes as it says.
     let raw = unsafe { core::slice::from_raw_parts(data.address, data.size) };
-    let mut payload = Payload::new(thread::id());
+    let mut payload = NcclPayload::new(thread::id());
     for (number, offset) in (0..).zip(&layout.offsets) {
-        if let Some(field) = Field::from_wire(number)
+        if let Some(field) = PayloadField::from_wire(number)
             && let Some(start) = usize::from(offset.load(Relaxed)).checked_sub(1)
             && let Some(value) = raw.get(start..start + field.bytes())
         {
@@ -136,9 +118,8 @@ unsafe fn forward(domain: Handle, data: *const Data) -> Option<u64> {
             );
         }
     }
-    let (head, values) = payload.encode();
-    thread::send_untyped(Message::NcclPayload, &[&head, values.as_flattened()]);
-    payload.get(Field::Bytes)
+    thread::send(&payload, &[]);
+    payload.get(PayloadField::Bytes)
 }
 
 /// As [`forward`], for the payload of an event's attributes.
@@ -149,58 +130,4 @@ pub unsafe fn forward_attached(domain: Handle, attributes: &Attributes) -> Optio
     let has_payload = attributes.payload_type == EXTENDED_PAYLOAD && attributes.payload_count > 0;
     // SAFETY: a payload of that type is the address of its data.
     has_payload.then(|| unsafe { forward(domain, attributes.payload as *const Data) })?
-}
-
-/// NCCL describes a new communicator as the range of the call that made it ends.
-unsafe extern "C" fn pop(domain: Handle, data: *const Data, count: usize) -> c_int {
-    if count > 0 {
-        // SAFETY: NVTX passes on the program's payloads.
-        unsafe { forward(domain, data) };
-    }
-    pop_in(domain)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: *const Extension) -> c_int {
-    // Events whose text is inside a payload get a fixed one. NCCL pushes plainly, and pops here.
-    let functions = [
-        (0, register as *const ()),
-        (2, mark as *const ()),
-        (3, push as *const ()),
-        (4, pop as *const ()),
-        (5, start as *const ()),
-        (6, end_in as *const ()),
-    ];
-    // SAFETY: NVTX passes its tables, each with that many slots. The payloads that these functions
-    // do not declare are their last arguments, which the caller keeps.
-    unsafe {
-        let extension = extension
-            .as_ref()
-            .filter(|it| it.module == PAYLOAD_MODULE && it.segment_count > 0);
-        let Some(segment) = extension.and_then(|it| it.segments.as_ref()) else {
-            return 1;
-        };
-        for (slot, function) in functions
-            .into_iter()
-            .filter(|(slot, _)| *slot < segment.slot_count)
-        {
-            segment.slots.add(slot).write(function as usize);
-        }
-    }
-    1
-}
-
-macro_rules! unnamed {
-    ($($name:ident = $full:ident -> $result:ty;)*) => {$(
-        unsafe extern "C" fn $name(domain: Handle) -> $result {
-            // SAFETY: NVTX passes on the program's domain, and the text is static.
-            unsafe { $full(domain, c"[payload]".as_ptr()) }
-        }
-    )*};
-}
-
-unnamed! {
-    mark = mark_in -> ();
-    push = push_in -> c_int;
-    start = start_in -> u64;
 }

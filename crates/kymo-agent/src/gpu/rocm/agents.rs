@@ -2,10 +2,11 @@
 
 use core::ffi::c_void;
 
-use kymo_abi::rocprofiler::{Item, Service};
+use kymo_abi::gpu::hardware::Service;
+use kymo_abi::gpu::rocm_items::ItemKind;
 
-use super::forks;
 use super::sdk::{self, Record, Sdk, Status};
+use super::{definitions, items};
 use crate::core::text::list;
 
 /// Eight cards of eight partitions, twice over.
@@ -64,7 +65,7 @@ pub fn describe(sdk: &Sdk) -> Gpus {
     // SAFETY: the callback gets `gpus`, before the call returns.
     let status =
         unsafe { (sdk.query_available_agents)(VERSION, take, BYTES, (&raw mut gpus).cast()) };
-    super::report(Service::Tracing, sdk::check(status));
+    items::report(Service::Tracing, sdk::check(status));
     gpus
 }
 
@@ -78,7 +79,7 @@ unsafe extern "C" fn take(
     unsafe {
         let gpus = &mut *gpus.cast::<Gpus>();
         for agent in list(agents, count).iter().map(|agent| Record::at(*agent)) {
-            forks::define(Item::Agent, agent.0, agent.text(PRODUCT));
+            definitions::define(ItemKind::Agent, agent.0, agent.text(PRODUCT));
             let visibility = agent.half_word(VISIBILITY);
             if agent.half_word(TYPE) != GPU || visibility & VISIBLE_TO_HSA == 0 {
                 continue;

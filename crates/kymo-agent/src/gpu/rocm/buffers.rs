@@ -3,11 +3,10 @@
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use kymo_abi::record::Message;
-use kymo_abi::rocprofiler::{Item, Trouble};
+use kymo_abi::gpu::rocm_items::{DroppedRecords, ItemHeader, ItemKind, Problem, RocmItems};
 
 use super::sdk::{self, Header, Record, Sdk, Status, check};
-use super::{flushing, forks};
+use super::{fork_state, in_flight, items};
 use crate::core::text::{Text, list};
 use crate::core::{sys, thread};
 use crate::loader::libraries::variable;
@@ -21,14 +20,14 @@ const BATCH_BYTES: usize = 8 << 10;
 const LOSSLESS: u32 = 2;
 const TRACING: u32 = 1;
 const PC_SAMPLING: u32 = 2;
-const WORK: [(&str, Item); 7] = [
-    ("KERNEL_DISPATCH", Item::Dispatch),
-    ("MEMORY_COPY", Item::Copy),
-    ("MEMORY_ALLOCATION", Item::Allocation),
-    ("SCRATCH_MEMORY", Item::Scratch),
-    ("KFD_PAGE_MIGRATE", Item::Migration),
-    ("KFD_PAGE_FAULT", Item::PageFault),
-    ("KFD_QUEUE", Item::Eviction),
+const WORK: [(&str, ItemKind); 7] = [
+    ("KERNEL_DISPATCH", ItemKind::Dispatch),
+    ("MEMORY_COPY", ItemKind::Copy),
+    ("MEMORY_ALLOCATION", ItemKind::Allocation),
+    ("SCRATCH_MEMORY", ItemKind::Scratch),
+    ("KFD_PAGE_MIGRATE", ItemKind::Migration),
+    ("KFD_PAGE_FAULT", ItemKind::PageFault),
+    ("KFD_QUEUE", ItemKind::Eviction),
 ];
 
 /// The number of each kind in `WORK`.
@@ -64,7 +63,7 @@ pub fn create(sdk: &Sdk, context: u64, is_for_samples: bool) -> Result<u64, Stat
 /// What fails leaves the rest to be recorded.
 pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     let buffer = create(sdk, context, false)?;
-    let watch = |((name, _), number): ((&str, Item), &AtomicU32)| {
+    let watch = |((name, _), number): ((&str, ItemKind), &AtomicU32)| {
         let kind = sdk.buffers.kind(name).ok_or(sdk::KIND_NOT_FOUND)?;
         number.store(kind, Relaxed);
         // SAFETY: null stands for all operations.
@@ -99,14 +98,14 @@ fn wants_driver_events(sdk: &Sdk) -> bool {
         return false;
     }
     if sdk.version < SAFE_DRIVER_EVENTS {
-        super::tell(Trouble::UnsafePaging, &[]);
+        items::report_problem(Problem::UnsafePaging, &[]);
         return false;
     }
     // The SDK opens the device itself. Its permissions do not tell whether a cgroup allows that.
     let device = Text::<4096>::joined(&[root.unwrap_or_default(), b"/dev/kfd"]);
     let opens = device.is_some_and(|device| sys::can_open_for_writing(&device));
     if !opens {
-        super::tell(Trouble::NoDriverDevice, &[]);
+        items::report_problem(Problem::NoDriverDevice, &[]);
     }
     opens
 }
@@ -122,16 +121,16 @@ pub fn flush(sdk: &Sdk) {
     }
 }
 
-fn item_of(header: &Header) -> Option<Item> {
+fn item_of(header: &Header) -> Option<ItemKind> {
     match (header.category, header.kind) {
         (TRACING, kind) => WORK
             .iter()
             .zip(&KINDS)
             .find(|(_, it)| it.load(Relaxed) == kind)
             .map(|((_, item), _)| *item),
-        (PC_SAMPLING, 1) => Some(Item::InvalidSample),
-        (PC_SAMPLING, 2) => Some(Item::HostTrapSample),
-        (PC_SAMPLING, 3) => Some(Item::StochasticSample),
+        (PC_SAMPLING, 1) => Some(ItemKind::InvalidSample),
+        (PC_SAMPLING, 2) => Some(ItemKind::HostTrapSample),
+        (PC_SAMPLING, 3) => Some(ItemKind::StochasticSample),
         _ => None,
     }
 }
@@ -144,7 +143,7 @@ unsafe extern "C" fn forward(
     is_for_samples: usize,
     dropped: u64,
 ) {
-    if !forks::is_recording() {
+    if !fork_state::is_recording() {
         return;
     }
     let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else {
@@ -157,23 +156,28 @@ unsafe extern "C" fn forward(
     };
     for (item, kind, record) in records {
         let text = match item {
-            Item::Allocation | Item::Scratch | Item::Migration | Item::Eviction => {
+            ItemKind::Allocation | ItemKind::Scratch | ItemKind::Migration | ItemKind::Eviction => {
                 sdk.buffers.operation(kind, (record.word(8) >> 32) as i32)
             }
             _ => &[],
         };
-        let parts = [&item.head(record.0.len(), text.len()), record.0, text];
+        let header = ItemHeader::new(item, record.0.len(), text.len());
+        let parts = [bytemuck::bytes_of(&header), record.0, text];
         if batch.as_bytes().len() + parts.iter().map(|it| it.len()).sum::<usize>() >= BATCH_BYTES {
-            thread::send_untyped(Message::Rocm, &[batch.as_bytes()]);
+            thread::send(&RocmItems, &[batch.as_bytes()]);
             batch = Text::EMPTY;
         }
         parts.into_iter().for_each(|it| _ = batch.push(it));
-        if matches!(item, Item::Dispatch | Item::Copy) {
-            flushing::note_completion();
+        if matches!(item, ItemKind::Dispatch | ItemKind::Copy) {
+            in_flight::note_completion();
         }
     }
-    thread::send_untyped(Message::Rocm, &[batch.as_bytes()]);
+    thread::send(&RocmItems, &[batch.as_bytes()]);
     if dropped > 0 {
-        super::send_words(Item::Dropped, [is_for_samples as u64, dropped], &[]);
+        let record = DroppedRecords {
+            buffer: is_for_samples as u64,
+            total: dropped,
+        };
+        items::send_record(&record, &[]);
     }
 }

@@ -3,11 +3,14 @@
 use core::ffi::{c_char, c_int, c_void};
 
 use kymo_abi::gpu::MarkerKind;
-use kymo_abi::record::{MAX_PAYLOAD, Message};
-use kymo_abi::rocprofiler::{Api, Item};
+use kymo_abi::gpu::hardware::CodeBytes;
+use kymo_abi::gpu::rocm_items::{Api, ApiCall, ItemKind};
+use kymo_abi::record::MAX_PAYLOAD;
 
-use super::sdk::{self, Event, OnEvent, Record, Sdk, Status, check};
-use super::{dispatch_counting, forks, rccl, streams};
+use super::sdk::{self, Event, MAX_OPERATIONS, OnEvent, Record, Sdk, Status, check, describe};
+use super::{
+    definitions, device_counting, dispatch_counting, fork_state, forks, items, rccl, streams,
+};
 use crate::core::text::{Text, bytes, list};
 use crate::core::{config, thread};
 use crate::gpu::gpu_calls::Verb;
@@ -36,8 +39,6 @@ const OTHERS: [(&str, OnEvent); 3] = [
     ("MARKER_CONTROL_API", on_marker),
 ];
 const RUNTIME_STARTS: &str = "RUNTIME_INITIALIZATION";
-/// More than HIP has functions.
-pub const MAX_OPERATIONS: usize = 2048;
 const MAX_FIELD: usize = 512;
 const STORED_IN_MEMORY: u32 = 2;
 /// The ids of the SDK's ranges get this, to stay apart from the agent's own.
@@ -107,11 +108,6 @@ pub fn tells_of_runtimes(sdk: &Sdk) -> bool {
     sdk.callbacks.kind(RUNTIME_STARTS).is_some()
 }
 
-/// The SDK, and the name of the event's operation.
-pub fn describe(event: &Event) -> Option<(&'static Sdk, &'static [u8])> {
-    sdk::loaded().map(|sdk| (sdk, sdk.callbacks.operation(event.kind, event.operation)))
-}
-
 unsafe extern "C" fn on_hip_call(event: Event, start: *mut u64, api: usize) {
     if let Some(sdk) = sdk::loaded().filter(|sdk| !streams::come_from_sdk(sdk)) {
         streams::on_call(sdk, &event);
@@ -139,17 +135,23 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
         }
         *start = if is_recording { sdk.now() } else { 0 };
     } else if *start != 0 {
-        let words = [api as u64, event.correlation, event.tid, *start, sdk.now()];
+        let call = ApiCall {
+            api: api as u64,
+            correlation: event.correlation,
+            tid: event.tid,
+            start: *start,
+            end: sdk.now(),
+        };
         if config::settings().all_gpu_calls {
-            send_with_arguments(sdk, event, words, name);
+            send_with_arguments(sdk, event, call, name);
         } else {
-            super::send_words(Item::Call, words, name);
+            items::send_record(&call, name);
         }
     }
 }
 
 #[inline(never)]
-fn send_with_arguments(sdk: &Sdk, event: Event, words: [u64; 5], name: &[u8]) {
+fn send_with_arguments(sdk: &Sdk, event: Event, call: ApiCall, name: &[u8]) {
     let mut text = CallText::EMPTY;
     text.push_field(name, MAX_FIELD);
     // SAFETY: the callback gets `text`. No pointer is followed, as the call may have freed its target.
@@ -161,7 +163,7 @@ fn send_with_arguments(sdk: &Sdk, event: Event, words: [u64; 5], name: &[u8]) {
             (&raw mut text).cast(),
         )
     };
-    super::send_words(Item::Call, words, text.as_bytes());
+    items::send_record(&call, text.as_bytes());
 }
 
 unsafe extern "C" fn add_argument(
@@ -192,7 +194,7 @@ unsafe extern "C" fn add_argument(
 
 unsafe extern "C" fn on_runtime(event: Event, _: *mut u64, _: usize) {
     if let Some((sdk, b"RUNTIME_INITIALIZATION_HSA")) = describe(&event) {
-        super::on_hsa_start(sdk);
+        on_hsa_start(sdk);
     }
 }
 
@@ -233,23 +235,28 @@ unsafe extern "C" fn on_code(event: Event, _: *mut u64, _: usize) {
         match name {
             b"CODE_OBJECT_DEVICE_KERNEL_SYMBOL_REGISTER" => {
                 dispatch_counting::on_kernel(record.word(8), record.word(24));
-                forks::define(Item::Kernel, record.0, record.text(24))
+                definitions::define(ItemKind::Kernel, record.0, record.text(24))
             }
             b"CODE_OBJECT_LOAD" => {
-                forks::define(Item::CodeObject, record.0, record.text(32));
+                definitions::define(ItemKind::CodeObject, record.0, record.text(32));
                 // It is disassembled when the process may be gone.
                 if super::pc_sampling::is_on() && record.word(64) as u32 == STORED_IN_MEMORY {
                     for piece in list(record.word(72) as *const u8, record.word(80) as usize)
                         .chunks(MAX_PAYLOAD - 8)
                     {
-                        thread::send_untyped(
-                            Message::CodeBytes,
-                            &[&record.word(8).to_le_bytes(), piece],
-                        );
+                        thread::send(&CodeBytes { id: record.word(8) }, &[piece]);
                     }
                 }
             }
             _ => {}
         }
     }
+}
+
+/// Runs when the SDK has taken HSA's table, before the program can have a queue.
+pub fn on_hsa_start(sdk: &Sdk) {
+    fork_state::note_hsa_start();
+    forks::resume();
+    dispatch_counting::start(sdk);
+    device_counting::start(sdk);
 }

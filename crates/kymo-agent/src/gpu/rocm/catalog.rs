@@ -3,7 +3,8 @@
 use core::ffi::{c_char, c_void};
 use core::ptr::null;
 
-use kymo_abi::rocprofiler::{MAX_COUNTER_NAME, RESOLUTIONS};
+use kymo_abi::gpu::hardware::MAX_COUNTER_NAME;
+use kymo_abi::gpu::rocprofiler::RESOLUTIONS;
 
 use super::sdk::{self, CounterInfo, Sdk, Status, check};
 use crate::core::text::{Text, bytes, list, split_at_last};

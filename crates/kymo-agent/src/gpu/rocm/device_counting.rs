@@ -3,12 +3,13 @@
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
-use kymo_abi::rocprofiler::{Item, Service, Trouble};
+use kymo_abi::gpu::hardware::Service;
+use kymo_abi::gpu::rocm_items::{ItemKind, Problem};
 
-use super::counting::choices;
-use super::forks;
+use super::choices::choices;
 use super::instances::Instances;
 use super::sdk::{self, Count, Sdk, SetConfig, Status, check};
+use super::{fork_state, items};
 use crate::core::sys::{self, syscall};
 use crate::core::text::list;
 
@@ -32,7 +33,7 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     }
     // The SDK reports success even if the driver refuses to count in all queues.
     if !may_monitor_system() {
-        super::tell(Trouble::NoPerfmon, &[]);
+        items::report_problem(Problem::NoPerfmon, &[]);
     }
     Ok(())
 }
@@ -45,7 +46,7 @@ pub fn start(sdk: &Sdk) {
         // An SDK that has no HSA yet starts the context once it has.
         let result = sdk.start(context);
         if result != Err(HSA_NOT_LOADED) {
-            super::report(Service::DeviceCounting, result);
+            items::report(Service::DeviceCounting, result);
         }
         IS_STARTED.store(true, Release);
     }
@@ -53,7 +54,7 @@ pub fn start(sdk: &Sdk) {
 
 unsafe extern "C" fn on_start(context: u64, _: u64, set_config: SetConfig, config: u64) {
     // SAFETY: both are the SDK's own ids.
-    super::report(
+    items::report(
         Service::DeviceCounting,
         check(unsafe { set_config(context, config) }),
     );
@@ -94,11 +95,11 @@ impl DeviceReader {
     /// Returns `None` if no device is counted, or if a parent process reads the devices.
     pub fn new() -> Option<Self> {
         let context = CONTEXT.load(Relaxed).checked_sub(1)?;
-        if forks::has_inherited_hsa() {
+        if fork_state::has_inherited_hsa() {
             return None;
         }
         let values = sys::map_private(0, MAX_VALUES * size_of::<Count>());
-        super::report(
+        items::report(
             Service::DeviceCounting,
             values.map(drop).map_err(|_| sdk::OUT_OF_RESOURCES),
         );
@@ -129,7 +130,7 @@ impl DeviceReader {
                 let own = values.iter().filter(|value| value.agent == gpu);
                 choice.send(
                     sdk,
-                    Item::DeviceCounts,
+                    ItemKind::DeviceCounts,
                     &[gpu, time],
                     own,
                     Some(Instances::new(gpu)),
@@ -139,7 +140,7 @@ impl DeviceReader {
         if matches!(status, 0 | NOT_STARTED | HSA_NOT_LOADED | FINALIZED) {
             return true;
         }
-        super::report(Service::DeviceCounting, Err(status));
+        items::report(Service::DeviceCounting, Err(status));
         false
     }
 }

@@ -3,12 +3,13 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::rocprofiler::{Item, Service};
+use kymo_abi::gpu::hardware::Service;
+use kymo_abi::gpu::rocm_items::{CountedDispatch, ItemKind};
 
-use super::counting::{Choice, choices};
-use super::forks;
+use super::choices::{Choice, choices};
 use super::instances::Instances;
 use super::sdk::{self, Count, Dispatch, Sdk, Status, check};
+use super::{forks, items};
 use crate::core::text::{bytes, list};
 use crate::core::{config, link};
 use crate::gpu::kernel_filter::{self, Kernel};
@@ -28,7 +29,7 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
 /// counts, which a worker that is forked before must have for itself.
 pub fn start(sdk: &Sdk) {
     if let Some(context) = WAITING_CONTEXT.swap(0, Relaxed).checked_sub(1) {
-        super::report(Service::DispatchCounting, sdk.start(context));
+        items::report(Service::DispatchCounting, sdk.start(context));
     }
 }
 
@@ -64,7 +65,12 @@ unsafe extern "C" fn on_dispatch(dispatch: Dispatch, config: *mut u64, _: *mut u
     {
         // SAFETY: the SDK passes the place for it.
         unsafe { config.write(choice.config()) };
-        super::send_words(Item::Counting, [dispatch.id], &[]);
+        items::send_record(
+            &CountedDispatch {
+                dispatch: dispatch.id,
+            },
+            &[],
+        );
     }
 }
 
@@ -83,5 +89,11 @@ unsafe extern "C" fn on_counts(
     let instances = config::settings()
         .counter_instances
         .then(|| Instances::new(dispatch.id));
-    choice.send(sdk, Item::Counts, &[dispatch.id], counts.iter(), instances);
+    choice.send(
+        sdk,
+        ItemKind::Counts,
+        &[dispatch.id],
+        counts.iter(),
+        instances,
+    );
 }

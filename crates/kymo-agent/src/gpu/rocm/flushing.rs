@@ -1,13 +1,14 @@
 //! The thread that empties the SDK's buffers and reads the devices' counters.
 
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicI64, AtomicU32};
 
-use kymo_abi::rocprofiler::{Item, Service};
+use kymo_abi::gpu::hardware::Service;
+use kymo_abi::gpu::rocm_items::WorkInFlight;
 
-use super::buffers;
 use super::device_counting::DeviceReader;
 use super::sdk::{self, Sdk};
+use super::{buffers, fork_state, in_flight, items};
 use crate::core::{config, interrupts, sys};
 use crate::gpu::flusher::Flusher;
 
@@ -19,26 +20,18 @@ const READING_MILLIS: usize = 10;
 const COMPLETION_MILLIS: u32 = 200;
 const LOCK_TIMEOUT_MILLIS: u32 = 1000;
 
-pub static FLUSHER: Flusher = Flusher::new(flush_periodically);
-/// How many kernels and copies have been launched whose records have not been sent.
-static IN_FLIGHT: AtomicI64 = AtomicI64::new(0);
+pub static FLUSHER: Flusher = Flusher::new();
 /// The thread that is in the SDK for us or is forking, or zero. A child that was forked during a
 /// flush would inherit the SDK's lock on the buffer, and wait for it forever.
 static LOCK_OWNER: AtomicU32 = AtomicU32::new(0);
 
 pub fn start() {
-    super::report(
+    items::report(
         Service::Tracing,
-        FLUSHER.start().map_err(|_| sdk::OUT_OF_RESOURCES),
+        FLUSHER
+            .start(flush_periodically)
+            .map_err(|_| sdk::OUT_OF_RESOURCES),
     );
-}
-
-pub fn note_launch() {
-    IN_FLIGHT.fetch_add(1, Relaxed);
-}
-
-pub fn note_completion() {
-    IN_FLIGHT.fetch_sub(1, Relaxed);
 }
 
 /// Takes the lock, or goes on without it once its owner has had time enough.
@@ -66,7 +59,7 @@ pub extern "C" fn after_fork_in_parent() {
 
 pub fn after_fork_in_child() {
     LOCK_OWNER.store(0, Relaxed);
-    IN_FLIGHT.store(0, Relaxed);
+    in_flight::reset();
 }
 
 fn flush_periodically() {
@@ -111,9 +104,10 @@ fn flush(sdk: &Sdk) {
 fn flush_all(sdk: &Sdk) {
     interrupts::wait_until(COMPLETION_MILLIS, || {
         flush(sdk);
-        IN_FLIGHT.load(Relaxed) <= 0
+        in_flight::count() <= 0
     });
-    if super::forks::is_recording() {
-        super::send_words(Item::InFlight, [IN_FLIGHT.load(Relaxed).max(0) as u64], &[]);
+    if fork_state::is_recording() {
+        let count = in_flight::count().max(0) as u64;
+        items::send_record(&WorkInFlight { count }, &[]);
     }
 }

@@ -4,83 +4,28 @@
 //! has none of the parent's threads, and its recorder knows nothing of what the parent has sent.
 //! Most children never use a GPU, so all of this waits for the first sign that one does.
 
-use core::cell::UnsafeCell;
 use core::ffi::{c_int, c_void};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use kymo_abi::rocprofiler::{Item, Trouble};
+use kymo_abi::gpu::rocm_items::Problem;
 
 use super::flushing::{self, FLUSHER};
-use super::{buffers, pc_sampling};
-use crate::core::lazy_table::LazyTable;
-use crate::core::{interrupts, sys};
+use super::fork_state::{self, has_inherited_hsa, is_recording};
+use super::{buffers, definitions, items, pc_sampling};
+use crate::core::interrupts;
 use crate::loader::next::at_fork;
 
-// The values of `STATE`.
-const RECORDING: u32 = 0;
-const FORKED: u32 = 1;
-const RESUMING: u32 = 2;
 const RESUME_TIMEOUT_MILLIS: u32 = 15_000;
-/// Room for the names of some 50,000 kernels. Only the pages that are written take memory.
-const DEFINITION_BYTES: usize = 16 << 20;
-
-static STATE: AtomicU32 = AtomicU32::new(RECORDING);
-/// The process in which HSA first started, or zero.
-static HSA_PID: AtomicU32 = AtomicU32::new(0);
-
-/// The items that later ones refer to, one after the other as they were sent.
-struct Definitions {
-    /// How many bytes have been claimed, which may be more than there are.
-    claimed: AtomicUsize,
-    bytes: UnsafeCell<[u8; DEFINITION_BYTES]>,
-}
-
-// SAFETY: each writer claims bytes of its own. They are read only while a child resumes, and its
-// other threads wait for that before they write.
-unsafe impl Sync for Definitions {}
-
-// SAFETY: all zero is an empty list.
-static DEFINITIONS: LazyTable<Definitions> = unsafe { LazyTable::new() };
 
 pub fn watch() {
     extern "C" fn in_child() {
         flushing::after_fork_in_child();
-        STATE.store(FORKED, Release);
+        fork_state::note_fork();
     }
     at_fork(
         Some(flushing::before_fork),
         Some(flushing::after_fork_in_parent),
         Some(in_child),
     );
-}
-
-/// Sends an item that later ones refer to, and keeps it for forked children.
-pub fn define(item: Item, record: &[u8], text: &[u8]) {
-    let text = super::fit_text(record, text);
-    super::send(item, record, text);
-    let Some(definitions) = DEFINITIONS.get() else {
-        return;
-    };
-    let parts = [&item.head(record.len(), text.len()), record, text];
-    let length: usize = parts.iter().map(|part| part.len()).sum();
-    let mut offset = definitions.claimed.fetch_add(length, Relaxed);
-    if offset.saturating_add(length) > DEFINITION_BYTES {
-        return;
-    }
-    for part in parts {
-        // SAFETY: this thread has claimed these bytes, and they lie within the list.
-        unsafe {
-            let place = definitions.bytes.get().cast::<u8>().add(offset);
-            place.copy_from_nonoverlapping(part.as_ptr(), part.len());
-        }
-        offset += part.len();
-    }
-}
-
-/// Whether the SDK's buffers hold this process's records, and not its parent's.
-pub fn is_recording() -> bool {
-    STATE.load(Acquire) == RECORDING
 }
 
 /// Makes a forked child ready to record. Each callback calls it before work can reach a buffer.
@@ -93,43 +38,19 @@ pub fn resume() {
 
 #[cold]
 fn resume_or_wait() {
-    if STATE
-        .compare_exchange(FORKED, RESUMING, AcqRel, Acquire)
-        .is_err()
-    {
+    if !fork_state::begin_resuming() {
         interrupts::wait_until(RESUME_TIMEOUT_MILLIS, is_recording);
         return;
     }
-    if let Some(definitions) = DEFINITIONS.get() {
-        // SAFETY: no other thread writes until the state changes.
-        let mut rest: &[u8] = unsafe { &*definitions.bytes.get() };
-        while let Some((item, record, text)) = Item::take(&mut rest) {
-            super::send(item, record, text);
-        }
-        if definitions.claimed.load(Relaxed) > DEFINITION_BYTES {
-            super::tell(Trouble::TooManyDefinitions, &[]);
-        }
-    }
+    // SAFETY: the other threads of the child wait for the state to change.
+    unsafe { definitions::send_again() };
     if pc_sampling::is_on() || buffers::has_driver_events() {
-        super::tell(Trouble::ForkedChild, &[]);
+        items::report_problem(Problem::ForkedChild, &[]);
     }
     flushing::start();
     // This empties the buffers of the parent's records, which the parent sends itself.
     FLUSHER.catch_up();
-    STATE.store(RECORDING, Release);
-}
-
-pub fn note_hsa_start() {
-    let _ = HSA_PID.compare_exchange(0, sys::pid(), Relaxed, Relaxed);
-}
-
-pub fn has_hsa_started() -> bool {
-    HSA_PID.load(Relaxed) != 0
-}
-
-/// Whether HSA started before a fork, so that its queues and threads are another process's.
-pub fn has_inherited_hsa() -> bool {
-    has_hsa_started() && HSA_PID.load(Relaxed) != sys::pid()
+    fork_state::finish_resuming();
 }
 
 type ExitHandler = extern "C" fn(*mut c_void);

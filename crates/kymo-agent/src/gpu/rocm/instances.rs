@@ -1,7 +1,9 @@
 //! Sends a counter's value for each instance of its block, which some derived counters need.
 
-use kymo_abi::rocprofiler::{DIMENSIONS, Item};
+use kymo_abi::gpu::rocm_items::ItemKind;
+use kymo_abi::gpu::rocprofiler::DIMENSIONS;
 
+use super::items;
 use super::sdk::{Count, Sdk};
 use crate::core::text::Text;
 
@@ -41,7 +43,7 @@ impl Instances {
 
     pub fn send(&mut self) {
         if !self.batch.as_bytes().is_empty() {
-            super::send(Item::Instances, self.batch.as_bytes(), &[]);
+            items::send(ItemKind::Instances, self.batch.as_bytes(), &[]);
             self.batch = Text::EMPTY;
         }
     }

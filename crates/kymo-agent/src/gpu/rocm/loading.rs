@@ -3,8 +3,10 @@
 use core::ffi::{CStr, c_int, c_void};
 
 use kymo_abi::gpu::GpuNotice;
-use kymo_abi::rocprofiler::{LIBRARIES, Trouble};
+use kymo_abi::gpu::rocm_items::Problem;
+use kymo_abi::gpu::rocprofiler::LIBRARIES;
 
+use super::items;
 use crate::core::text::{Text, bytes, split_at_last};
 use crate::core::{sys, thread};
 use crate::loader::libraries::{function, loaded_module, variable};
@@ -35,9 +37,9 @@ pub fn load() -> Option<SetTable> {
         return entry;
     }
     if !search.load_error.as_bytes().is_empty() {
-        super::tell(Trouble::SdkUnloadable, search.load_error.as_bytes());
+        items::report_problem(Problem::SdkUnloadable, search.load_error.as_bytes());
     } else if search.is_in_package {
-        super::tell(Trouble::PackageLacksSdk, &[]);
+        items::report_problem(Problem::PackageLacksSdk, &[]);
     } else {
         thread::notify(GpuNotice::RocmSdkMissing, 0);
     }

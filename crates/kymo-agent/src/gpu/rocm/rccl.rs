@@ -2,8 +2,10 @@
 //!
 //! This goes on outside recording windows, or ranks would number their calls differently.
 
-use kymo_abi::rocprofiler::{Item, MAX_RECORD_BYTES};
+use kymo_abi::gpu::rocm_items::{ItemRecord, RcclCreated, RcclEnter, RcclLeave};
+use kymo_abi::gpu::rocprofiler::MAX_RECORD_BYTES;
 
+use super::items;
 use super::sdk::{Event, Record, Sdk};
 use crate::core::text::{Text, list};
 
@@ -21,10 +23,23 @@ pub fn on_call(sdk: &Sdk, event: &Event, name: &[u8]) {
     let call = unsafe { Record::at(event.payload) };
     if event.phase == Event::ENTER {
         let arguments = call.0.get(..COLLECTIVE_BYTES).unwrap_or(call.0);
-        send(Item::RcclEnter, [event.tid, sdk.now()], arguments, name);
+        send(
+            &RcclEnter {
+                tid: event.tid,
+                time: sdk.now(),
+            },
+            arguments,
+            name,
+        );
     } else {
         send_new_communicators(call, name);
-        super::send_words(Item::RcclLeave, [event.tid, sdk.now()], &[]);
+        items::send_record(
+            &RcclLeave {
+                tid: event.tid,
+                time: sdk.now(),
+            },
+            &[],
+        );
     }
 }
 
@@ -46,15 +61,21 @@ fn send_new_communicators(call: Record, name: &[u8]) {
     // SAFETY: the call has succeeded, so the program has given it room for that many handles.
     let handles = unsafe { list(first as *const u64, count as usize) };
     for (index, handle) in (0..).zip(handles) {
-        send(Item::RcclCreated, [*handle, index], call.0, name);
+        send(
+            &RcclCreated {
+                pointer: *handle,
+                index,
+            },
+            call.0,
+            name,
+        );
     }
 }
 
-fn send(item: Item, words: [u64; 2], payload: &[u8], name: &[u8]) {
-    let words = words.map(u64::to_le_bytes);
+fn send<R: ItemRecord>(head: &R, payload: &[u8], name: &[u8]) {
     if let Some(record) =
-        Text::<{ MAX_RECORD_BYTES + 32 }>::joined(&[words.as_flattened(), payload])
+        Text::<{ MAX_RECORD_BYTES + 32 }>::joined(&[bytemuck::bytes_of(head), payload])
     {
-        super::send(item, record.as_bytes(), name);
+        items::send(R::KIND, record.as_bytes(), name);
     }
 }

@@ -8,10 +8,10 @@ use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use kymo_abi::rocprofiler::Trouble;
+use kymo_abi::gpu::rocm_items::Problem;
 
 use super::loading::{self, SetTable};
-use super::{forks, sdk};
+use super::{fork_state, forks, items, sdk, tool};
 use crate::core::config;
 use crate::core::text::bytes;
 use crate::loader::elf::Module;
@@ -128,7 +128,7 @@ unsafe extern "C" fn rocprofiler_set_api_table(
 
 /// Whether rocprofiler-register would start the SDK without Kymo.
 fn has_other_tool() -> bool {
-    let own = super::rocprofiler_configure as *const () as usize;
+    let own = tool::rocprofiler_configure as *const () as usize;
     // SAFETY: the addresses are only compared, and the variables are read at once.
     unsafe {
         let is_defined = [libc::RTLD_DEFAULT, libc::RTLD_NEXT]
@@ -147,7 +147,7 @@ fn has_other_tool() -> bool {
 pub fn note_module(module: &Module) {
     if sdk::loaded().is_some() && module.defines(b"rocprofiler_configure", None).is_some() {
         // SAFETY: the loader keeps a module's name while that is loaded.
-        super::tell(Trouble::LateTool, unsafe { bytes(module.info.dlpi_name) });
+        items::report_problem(Problem::LateTool, unsafe { bytes(module.info.dlpi_name) });
     }
 }
 
@@ -177,13 +177,13 @@ extern "C" fn start_hsa() -> c_int {
     let real = REAL_HSA_INIT.load(Acquire) as *const c_void;
     // SAFETY: the wrapper is installed only once the address of `hsa_init` is stored.
     let status = unsafe { core::mem::transmute::<*const c_void, extern "C" fn() -> c_int>(real)() };
-    let is_explained = || IS_MISSING.load(Relaxed) || super::is_sdk_refused();
+    let is_explained = || IS_MISSING.load(Relaxed) || tool::is_sdk_refused();
     if status == 0
         && !IS_CHECKED.swap(true, Relaxed)
-        && !forks::has_hsa_started()
+        && !fork_state::has_hsa_started()
         && !is_explained()
     {
-        super::tell(Trouble::UnannouncedRuntime, &[]);
+        items::report_problem(Problem::UnannouncedRuntime, &[]);
     }
     status
 }

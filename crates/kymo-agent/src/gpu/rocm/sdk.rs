@@ -6,7 +6,7 @@ use core::ptr::{null, null_mut};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use kymo_abi::rocprofiler::MAX_RECORD_BYTES;
+use kymo_abi::gpu::rocprofiler::MAX_RECORD_BYTES;
 
 use crate::core::text::bytes;
 use crate::loader::libraries::{self, function, loaded_module};
@@ -294,4 +294,13 @@ impl<'a> Record<'a> {
         // SAFETY: the caller's promise.
         unsafe { bytes(self.word(offset) as *const c_char) }
     }
+}
+
+/// More than HIP has functions.
+pub const MAX_OPERATIONS: usize = 2048;
+
+/// The SDK, and the name of the event's operation.
+/// The SDK, and the name of the operation that an event belongs to.
+pub fn describe(event: &Event) -> Option<(&'static Sdk, &'static [u8])> {
+    loaded().map(|sdk| (sdk, sdk.callbacks.operation(event.kind, event.operation)))
 }

@@ -4,11 +4,13 @@
 //! them from totals since the start, which says nothing about any one interval. So there the
 //! hardware's counters are selected, and the recorder is sent the expressions.
 
-use kymo_abi::rocprofiler::{Item, MAX_COUNTER_NAME, MAX_COUNTERS, RESOLUTIONS, Service, Trouble};
+use kymo_abi::gpu::hardware::{MAX_COUNTER_NAME, MAX_COUNTERS, Service};
+use kymo_abi::gpu::rocm_items::{ItemKind, Problem, UnknownCounter};
+use kymo_abi::gpu::rocprofiler::RESOLUTIONS;
 
 use super::catalog::{Catalog, Counter, split_accumulation};
-use super::forks;
 use super::sdk::{self, Sdk, Status, check};
+use super::{definitions, items};
 use crate::core::text::Text;
 
 /// How deep the SDK's definitions may use each other. Its own go less than half as deep.
@@ -42,8 +44,10 @@ impl Selection {
             };
             match added.and_then(|()| larger.create_config(sdk, catalog.gpu)) {
                 Ok(()) => selection = larger,
-                Err(sdk::EXCEEDS_HARDWARE) => super::tell(Trouble::CounterDoesNotFit, name),
-                Err(status) => super::report(service, Err(status)),
+                Err(sdk::EXCEEDS_HARDWARE) => {
+                    items::report_problem(Problem::CounterDoesNotFit, name)
+                }
+                Err(status) => items::report(service, Err(status)),
             }
         }
         if service == Service::DeviceCounting {
@@ -76,7 +80,11 @@ impl Selection {
             counter.name,
         ]);
         let name = name.ok_or(sdk::OUT_OF_RESOURCES)?;
-        forks::define(Item::CounterDefinition, name.as_bytes(), counter.expression);
+        definitions::define(
+            ItemKind::CounterDefinition,
+            name.as_bytes(),
+            counter.expression,
+        );
 
         let is_separator = |byte: &u8| !byte.is_ascii_alphanumeric() && *byte != b'_';
         let mut words = counter
@@ -128,7 +136,11 @@ impl Selection {
             constants |= u64::from(counter.is_constant) << index;
         }
         let words = [gpu, constants].map(u64::to_le_bytes);
-        forks::define(Item::DeviceInputs, words.as_flattened(), names.as_bytes());
+        definitions::define(
+            ItemKind::DeviceInputs,
+            words.as_flattened(),
+            names.as_bytes(),
+        );
     }
 }
 
@@ -137,5 +149,10 @@ fn report_unknown(catalog: &Catalog, index: usize) {
     for (_, name) in catalog.names() {
         known.push_field(name, MAX_COUNTER_NAME);
     }
-    super::send_words(Item::UnknownCounter, [index as u64], known.as_bytes());
+    items::send_record(
+        &UnknownCounter {
+            index: index as u64,
+        },
+        known.as_bytes(),
+    );
 }

@@ -8,9 +8,8 @@ use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
-use super::callbacks::{MAX_OPERATIONS, describe};
-use super::sdk::{self, Event, Record, Sdk, Status, check};
-use super::{flushing, forks};
+use super::sdk::{self, Event, MAX_OPERATIONS, Record, Sdk, Status, check, describe};
+use super::{forks, in_flight};
 use crate::core::arch::zeroed_thread_local;
 use crate::core::lazy_table::LazyTable;
 use crate::core::text::{bytes, mix};
@@ -84,7 +83,7 @@ unsafe extern "C" fn on_launch(
     _: usize,
 ) -> c_int {
     forks::resume();
-    flushing::note_launch();
+    in_flight::note_launch();
     // SAFETY: the SDK passes the place for it.
     unsafe { number.write(current_stream().get().into()) };
     0

@@ -2,12 +2,13 @@
 
 use core::ops::Range;
 
-use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
 use kymo_abi::gpu::GpuNotice;
-use kymo_abi::record::Message;
+use kymo_abi::gpu::cupti_profiler::{Function, Profiler, Result, Scope};
+use kymo_abi::gpu::hardware::CuptiReadings;
 
+use super::memory::Memory;
 use super::metrics::{self, Metrics};
-use super::{MAX_DEVICES, Memory};
+use super::shared::MAX_DEVICES;
 use crate::core::text::Text;
 use crate::core::{config, link, thread};
 use crate::support::guarded::Guarded;
@@ -169,7 +170,10 @@ impl Sampler {
     }
 
     fn send(&mut self, profiler: &Profiler, ordinal: usize, new: Range<usize>) -> Result<()> {
-        let (head, count) = (ordinal.to_le_bytes(), metrics::chosen().count());
+        let head = CuptiReadings {
+            ordinal: ordinal as u64,
+        };
+        let count = metrics::chosen().count();
         let room = (BATCH_BYTES - 1).checked_div(8 * (2 + count)).unwrap_or(0);
         for batch_number in 0..new.len().div_ceil(room.max(1)) {
             let first = new.start + batch_number * room;
@@ -200,7 +204,7 @@ impl Sampler {
                     batch.push(&word.to_le_bytes());
                 }
             }
-            thread::send_untyped(Message::CuptiReadings, &[&head, batch.as_bytes()]);
+            thread::send(&head, &[batch.as_bytes()]);
         }
         Ok(())
     }

@@ -5,14 +5,16 @@ use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
-use kymo_abi::cupti_profiler::{Function, Profiler, Result, Scope};
 use kymo_abi::gpu::GpuNotice;
-use kymo_abi::record::Message;
-use kymo_abi::serialiser::{Queues, Serialiser, Turn};
+use kymo_abi::gpu::cupti_profiler::{Function, Profiler, Result, Scope};
+use kymo_abi::gpu::hardware::{CuptiCounting, CuptiCounts};
+use kymo_abi::gpu::serialiser::{DeviceQueues, Serialiser, Turn};
 
 use super::driver::Fence;
+use super::memory::Memory;
 use super::metrics::{self, Metrics};
-use super::{CONTEXTS, MAX_DEVICES, Memory, report};
+use super::shared;
+use super::shared::{CONTEXTS, MAX_DEVICES, report};
 use crate::core::arch::zeroed_thread_local;
 use crate::core::{link, sys, thread};
 use crate::gpu::gpu_calls::Role;
@@ -83,12 +85,12 @@ pub fn on_call(
     result: Option<u32>,
     turn: &mut u64,
 ) -> Option<()> {
-    let profiler = super::profiler()?;
+    let profiler = shared::profiler()?;
     // CUPTI launches a kernel of its own to end a range.
     if is_collecting().get() {
         return None;
     }
-    let ordinal = super::ordinal_of(context);
+    let ordinal = shared::ordinal_of(context);
     match (role.captures(), result) {
         (Some(true), None) => begin_capture(profiler),
         (Some(begins), Some(result)) if !begins || result != 0 => {
@@ -138,7 +140,7 @@ fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
 /// The driver forbids all that a count needs while any stream is captured.
 fn begin_capture(profiler: &Profiler) {
     let mut turns = [Turn::Free; MAX_DEVICES];
-    let waiters = || super::measured().filter_map(|it| Waiter::new(profiler, it, PATIENCE_MILLIS));
+    let waiters = || shared::measured().filter_map(|it| Waiter::new(profiler, it, PATIENCE_MILLIS));
     for mut waiter in waiters() {
         turns
             .get_mut(waiter.ordinal)
@@ -154,7 +156,7 @@ fn begin_capture(profiler: &Profiler) {
 
 pub fn flush(profiler: &Profiler, ordinal: usize) {
     if let Some(mut waiter) = Waiter::new(profiler, ordinal, GLANCE_MILLIS) {
-        waiter.device.serialiser.tidy(&mut waiter);
+        waiter.device.serialiser.collect_pending(&mut waiter);
     }
 }
 
@@ -269,7 +271,7 @@ impl<'a> Waiter<'a> {
     }
 }
 
-impl Queues for Waiter<'_> {
+impl DeviceQueues for Waiter<'_> {
     fn pause(&mut self) -> bool {
         let now = sys::now();
         let has_time = now < *self.deadline.get_or_insert(now + self.patience);
@@ -351,11 +353,13 @@ impl Session {
             }
         }
         if core::mem::replace(&mut self.correlation, correlation) == 0 {
-            crate::gpu::cuda::await_exit();
+            crate::gpu::cuda::flushing::await_exit();
         }
-        thread::send_untyped(
-            Message::CuptiCounting,
-            &[&u64::from(correlation).to_le_bytes()],
+        thread::send(
+            &CuptiCounting {
+                correlation: correlation.into(),
+            },
+            &[],
         );
         Ok(())
     }
@@ -373,16 +377,16 @@ impl Session {
             }
             profiler.call(Function::RangeProfilerDecodeData, [self.handle, 0])?;
         }
-        let values = self
-            .metrics
-            .evaluate(profiler, &self.image, 0)?
-            .map(f64::to_le_bytes);
-        super::after_use();
-        let head = [self.correlation.into(), ticks].map(u64::to_le_bytes);
-        thread::send_untyped(
-            Message::CuptiCounts,
-            &[head.as_flattened(), values.as_flattened()],
-        );
+        let values = self.metrics.evaluate(profiler, &self.image, 0)?;
+        shared::after_use();
+        let [values @ .., duration_ns] = values;
+        let counts = CuptiCounts {
+            correlation: self.correlation.into(),
+            ticks,
+            values,
+            duration_ns,
+        };
+        thread::send(&counts, &[]);
         Ok(())
     }
 }

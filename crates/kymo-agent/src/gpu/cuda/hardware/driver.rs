@@ -1,6 +1,6 @@
 //! Asks CUDA's driver whether a context's work is done. Synchronising would wait without a bound.
 
-use kymo_abi::cupti_profiler::{NOT_IMPLEMENTED, Result};
+use kymo_abi::gpu::cupti_profiler::{NOT_IMPLEMENTED, Result};
 
 use crate::loader::libraries::{self, function};
 

@@ -3,10 +3,13 @@
 use core::ffi::{c_char, c_void};
 use core::ptr::null;
 
-use kymo_abi::cupti_profiler::{Function, Profiler, Result};
-use kymo_abi::record::{MAX_PAYLOAD, Message};
+use kymo_abi::gpu::cupti_profiler::{Function, Profiler, Result};
+use kymo_abi::gpu::hardware::{CodeBytes, CuptiCode, CuptiPcSamples, CuptiStallReason, SampledPc};
+use kymo_abi::record::MAX_PAYLOAD;
 
-use super::{MAX_DEVICES, Memory};
+use super::memory::Memory;
+use super::shared;
+use super::shared::MAX_DEVICES;
 use crate::core::text::{Text, bytes};
 use crate::core::{link, text, thread};
 use crate::gpu::cuda::{buffers, library};
@@ -77,7 +80,7 @@ fn new_harvest() -> Result<Memory> {
 /// # Safety
 /// `context` is a CUDA context, for which `flush` is called with `is_last` before it ends.
 pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result<()> {
-    let wishes = super::wanted()
+    let wishes = shared::wanted()
         .map_or(&[][..], |(_, field)| field)
         .split(|byte| *byte == b',');
     let mut wishes =
@@ -143,8 +146,12 @@ unsafe fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
         ];
         profiler.call(Function::PCSamplingGetStallReasons, fields)?;
         for (number, name) in numbers.into_iter().zip(names).take(count) {
-            let number = u64::from(number).to_le_bytes();
-            thread::send_untyped(Message::CuptiStallReason, &[&number, bytes(name)]);
+            thread::send(
+                &CuptiStallReason {
+                    number: number.into(),
+                },
+                &[bytes(name)],
+            );
         }
     }
     Ok(())
@@ -155,18 +162,24 @@ pub fn on_load(binary: &[u8]) -> Option<()> {
     let mut fields = [32, binary.len() as u64, binary.as_ptr() as u64, 0];
     // SAFETY: the array is a `CUpti_GetCubinCrcParams`.
     (unsafe { library::loaded()?.get_code_id?(&mut fields) } == 0).then_some(())?;
-    let [.., id] = fields.map(u64::to_le_bytes);
-    thread::send_untyped(Message::CuptiCode, &[&id, &binary.len().to_le_bytes()]);
+    let [.., id] = fields;
+    thread::send(
+        &CuptiCode {
+            id,
+            bytes: binary.len() as u64,
+        },
+        &[],
+    );
     for piece in binary.chunks(MAX_PAYLOAD - 8) {
-        thread::send_untyped(Message::CodeBytes, &[&id, piece]);
+        thread::send(&CodeBytes { id }, &[piece]);
     }
     Some(())
 }
 
 /// Another binary may take its addresses.
 pub fn on_unload(context: *mut c_void) {
-    if let Some((profiler, ordinal)) = super::profiler().zip(super::ordinal_of(context)) {
-        super::report(flush(profiler, ordinal, false));
+    if let Some((profiler, ordinal)) = shared::profiler().zip(shared::ordinal_of(context)) {
+        shared::report(flush(profiler, ordinal, false));
     }
 }
 
@@ -219,12 +232,14 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
     let (mut batch, mut named) = (Text::<BATCH_BYTES>::EMPTY, null());
     let mut losses = [it.dropped, it.in_drivers_code];
     let mut send_batch = |batch: &mut Text<BATCH_BYTES>| {
-        let [dropped, invalid] = core::mem::take(&mut losses);
-        let head = [ordinal as u64, kymo_abi::ticks(), dropped, invalid].map(u64::to_le_bytes);
-        thread::send_untyped(
-            Message::CuptiPcSamples,
-            &[head.as_flattened(), batch.as_bytes()],
-        );
+        let [dropped, in_driver] = core::mem::take(&mut losses);
+        let head = CuptiPcSamples {
+            ordinal: ordinal as u64,
+            ticks: kymo_abi::ticks(),
+            dropped,
+            in_driver,
+        };
+        thread::send(&head, &[batch.as_bytes()]);
         *batch = Text::EMPTY;
     };
     for (place, reasons) in it.places.iter().zip(&it.reasons).take(it.count) {
@@ -233,12 +248,16 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
             unsafe { buffers::send_string(place.function) };
         }
         for [reason, samples] in reasons.iter().take(place.reason_count) {
-            let both = u64::from(*reason) << 32 | u64::from(*samples);
-            let words =
-                [place.code, place.function as u64, place.offset, both].map(u64::to_le_bytes);
-            if batch.push(words.as_flattened()).is_none() {
+            let sampled = SampledPc {
+                code: place.code,
+                function: place.function as u64,
+                offset: place.offset,
+                samples: *samples,
+                reason: *reason,
+            };
+            if batch.push(bytemuck::bytes_of(&sampled)).is_none() {
                 send_batch(&mut batch);
-                batch.push(words.as_flattened());
+                batch.push(bytemuck::bytes_of(&sampled));
             }
         }
     }

@@ -2,11 +2,11 @@
 
 use core::ffi::{CStr, c_char};
 
-use kymo_abi::cupti_profiler::{Evaluator, Function, MAX_NAMES, Profiler, Result, Scope};
-use kymo_abi::record::Message;
-use kymo_abi::rocprofiler::{MAX_COUNTER_NAME, MAX_COUNTERS};
+use kymo_abi::gpu::cupti_profiler::{Evaluator, Function, MAX_NAMES, Profiler, Result, Scope};
+use kymo_abi::gpu::hardware::{CuptiUnknownCounter, MAX_COUNTER_NAME, MAX_COUNTERS};
 
-use super::Memory;
+use super::memory::Memory;
+use super::shared;
 use crate::core::thread;
 
 /// A kernel that is replayed has no times in the trace, so its duration is counted too.
@@ -33,7 +33,7 @@ pub struct Metrics {
 unsafe impl Send for Metrics {}
 
 pub fn chosen() -> impl Iterator<Item = &'static [u8]> {
-    super::wanted()
+    shared::wanted()
         .map_or(&[][..], |it| it.1)
         .split(|it| *it == b',')
         .take(MAX_COUNTERS)
@@ -61,7 +61,7 @@ impl Metrics {
                 .map(|it| profiler.discard(it))
                 .is_err()
             {
-                thread::send_untyped(Message::CuptiUnknownCounter, &[name]);
+                thread::send(&CuptiUnknownCounter, &[name]);
             } else if let Some(slot) = slots.next() {
                 (*slot.0, *slot.1, count) = (text, place, count + 1);
             }

@@ -1,0 +1,95 @@
+//! What the three ways of measuring a GPU share: which one is wanted, CUPTI's profiling functions,
+//! and the context through which each device is measured.
+
+use core::ffi::c_void;
+use core::ptr::{null, null_mut};
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+use kymo_abi::gpu::cupti_profiler::{Profiler, Result};
+use kymo_abi::gpu::hardware::{CuptiRefusal, Service};
+
+use crate::core::text::bytes;
+use crate::core::{config, thread};
+use crate::gpu::cuda::{flushing, library};
+
+const EARLY_USES: usize = 64;
+
+pub const MAX_DEVICES: usize = 64;
+
+pub static PROFILER: AtomicPtr<Profiler> = AtomicPtr::new(null_mut());
+
+/// By ordinal: the context through which a device is measured, which is the first one on it.
+pub static CONTEXTS: [AtomicUsize; MAX_DEVICES] = [const { AtomicUsize::new(0) }; MAX_DEVICES];
+
+/// Whether measuring is over. It cannot start again, as contexts are seen only as they are made.
+pub static HAS_FINISHED: AtomicBool = AtomicBool::new(false);
+
+/// The measurement that is asked for, with its setting, such as the names of counters.
+pub fn wanted() -> Option<(Service, &'static [u8])> {
+    if HAS_FINISHED.load(Relaxed) {
+        return None;
+    }
+    let places = [
+        (
+            Service::DispatchCounting,
+            config::settings().dispatch_counters,
+        ),
+        (Service::DeviceCounting, config::settings().device_counters),
+        (Service::PcSampling, config::settings().pc_sampling),
+    ];
+    places
+        .into_iter()
+        .find_map(|(service, place)| Some((service, place?)))
+}
+
+pub fn profiler() -> Option<&'static Profiler> {
+    // SAFETY: `load` publishes a filled table that is never freed.
+    unsafe { PROFILER.load(Acquire).as_ref() }
+}
+
+/// The ordinal of the device that is measured through it.
+pub fn ordinal_of(context: *mut c_void) -> Option<usize> {
+    CONTEXTS
+        .iter()
+        .position(|it| it.load(Acquire) == context as usize && !context.is_null())
+}
+
+pub fn measured() -> impl Iterator<Item = usize> {
+    CONTEXTS
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.load(Acquire) != 0)
+        .map(|it| it.0)
+}
+
+/// CUPTI makes some of what it needs only at the first use, and each of those is destroyed at the exit
+/// before any older handler runs.
+pub fn after_use() {
+    static LEFT: AtomicUsize = AtomicUsize::new(EARLY_USES);
+    if LEFT
+        .fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1))
+        .is_ok()
+    {
+        flushing::await_exit();
+    }
+}
+
+pub fn report(result: Result<()>) {
+    if let (Err(status), Some(cupti)) = (result, library::loaded()) {
+        let mut words = null();
+        // SAFETY: it leaves null or a static string.
+        let words = unsafe {
+            cupti
+                .get_result_string
+                .map(|describe| describe(status, &mut words));
+            bytes(words)
+        };
+        thread::send(
+            &CuptiRefusal {
+                status: status.into(),
+            },
+            &[words],
+        );
+    }
+}
