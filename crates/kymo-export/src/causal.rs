@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use kymo_store::{Candidate, Experiment, Part, Progress, Run, fingerprint};
 use serde_json::{Value, json};
 
-use crate::one_line;
+use crate::writer::one_line;
 
 /// The CPU time that a sample nominally stands for.
 const SAMPLING_PERIOD: u64 = 1_000_000;

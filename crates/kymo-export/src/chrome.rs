@@ -4,14 +4,13 @@ use std::fmt::{self, Display, Write as _};
 use std::fs::File;
 use std::io::{self, Write};
 
+use kymo_analysis::details::{self, OpenNotes};
+use kymo_analysis::timeline::{
+    self, CounterLevels, Lanes, PidTid, Placement, STATE_CATEGORY, SliceTrack, SystemIds,
+};
 use kymo_analysis::{CallTree, Recursion, StackTree};
 use kymo_store::*;
 use serde_json::{Map, Value, json};
-
-use crate::details::{self, OpenNotes};
-use crate::timeline::{
-    self, CounterLevels, Lanes, PidTid, Placement, STATE_CATEGORY, SliceTrack, SystemIds,
-};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -117,7 +116,7 @@ impl<'a> Trace<'a> {
             .iter()
             .map(|it| label(&it.text, it.category.as_str()))
             .collect();
-        let frames = StackTree::new(&run.stacks, Recursion::Kept, crate::MAX_PATHS);
+        let frames = StackTree::new(&run.stacks, Recursion::Kept, crate::writer::MAX_PATHS);
         Self {
             run,
             out,
@@ -297,7 +296,7 @@ impl Observer for Trace<'_> {
     }
 }
 
-impl crate::Writer for Trace<'_> {
+impl crate::writer::Writer for Trace<'_> {
     fn finish(mut self) -> io::Result<()> {
         self.out.text += "],\"stackFrames\":{\n";
         for (id, node) in self.frames.finish().nodes.iter().enumerate().skip(1) {

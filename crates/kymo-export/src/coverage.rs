@@ -82,7 +82,7 @@ pub fn text(run: &Run, out: &mut impl Write) -> io::Result<()> {
             "{:>8}  {:>#8x}  {}",
             it.count,
             it.address,
-            crate::one_line(&label(it, run))
+            crate::writer::one_line(&label(it, run))
         )
     })
 }

@@ -7,10 +7,9 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use fxprof_processed_profile as fx;
+use kymo_analysis::timeline::{PidTid, SystemIds};
 use kymo_store::*;
 use rustc_hash::FxHashMap;
-
-use crate::timeline::{PidTid, SystemIds};
 
 /// Shorter waits get no marker.
 const SHORTEST_WAIT_NS: u64 = 1_000_000;
@@ -148,7 +147,7 @@ impl Observer for Profile<'_> {
     }
 }
 
-impl crate::Writer for Profile<'_> {
+impl crate::writer::Writer for Profile<'_> {
     fn finish(self) -> io::Result<()> {
         let mut out = BufWriter::new(self.file);
         serde_json::to_writer(&mut out, &self.profile)?;

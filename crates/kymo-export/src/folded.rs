@@ -19,7 +19,7 @@ impl<'a> Folded<'a> {
         Self {
             run,
             file,
-            tree: StackTree::new(&run.stacks, Recursion::Kept, crate::MAX_PATHS),
+            tree: StackTree::new(&run.stacks, Recursion::Kept, crate::writer::MAX_PATHS),
             is_of_gpu: false,
         }
     }
@@ -60,11 +60,11 @@ impl Visitor for Folded<'_> {
     }
 }
 
-impl crate::Writer for Folded<'_> {
+impl crate::writer::Writer for Folded<'_> {
     fn finish(self) -> io::Result<()> {
         let (tree, mut out) = (self.tree.finish(), BufWriter::new(self.file));
         // The format has no escapes, and Rust's array types hold semicolons.
-        let plain = |text: &str| crate::one_line(text).replace(';', ",");
+        let plain = |text: &str| crate::writer::one_line(text).replace(';', ",");
         for (id, node) in tree.stack_ends() {
             let names: Vec<_> = tree.path(id, self.run).into_iter().map(plain).collect();
             writeln!(out, "{} {}", names.join(";"), node.own)?;

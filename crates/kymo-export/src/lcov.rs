@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use kymo_analysis::{Coverage, finest_points};
 use kymo_store::Run;
 
-use crate::one_line;
+use crate::writer::one_line;
 
 #[derive(Default)]
 struct Source<'a> {

@@ -187,7 +187,7 @@ impl Observer for Profile<'_> {
     }
 }
 
-impl crate::Writer for Profile<'_> {
+impl crate::writer::Writer for Profile<'_> {
     fn finish(mut self) -> io::Result<()> {
         self.write_sums()?;
         self.write_locations()?;

@@ -6,56 +6,9 @@ use std::path::Path;
 
 use kymo_store::*;
 
-use crate::{AgentIndex, Format, Job, Writer, perfetto, rocpd, rocprofv3};
-
-/// What is written. In each list, an id that is past its end is shown.
-#[derive(Clone)]
-pub struct ExportFilter {
-    /// By [`NameId`]. What happens inside a hidden region moves up to its caller.
-    pub hidden_names: Vec<bool>,
-    /// By [`CounterId`].
-    pub hidden_counters: Vec<bool>,
-    /// By [`DeviceId`], for their counters.
-    pub hidden_devices: Vec<bool>,
-    /// When anything is shown.
-    pub events: Window,
-    /// When samples are.
-    pub samples: Window,
-    /// When counters are.
-    pub readings: Window,
-    /// Whether threads' states and waits come with the samples.
-    pub has_states: bool,
-    /// Whether calls keep their arguments and notes.
-    pub has_annotations: bool,
-    /// By [`RangeId`], what a kernel that is launched there is called instead.
-    pub kernel_names: Vec<NameId>,
-    /// How `csv` names CPUs and GPUs.
-    pub agents: AgentIndex,
-}
-
-impl Default for ExportFilter {
-    /// Lets everything through.
-    fn default() -> Self {
-        Self {
-            hidden_names: Vec::new(),
-            hidden_counters: Vec::new(),
-            hidden_devices: Vec::new(),
-            events: Window::ALL,
-            samples: Window::ALL,
-            readings: Window::ALL,
-            has_states: true,
-            has_annotations: true,
-            kernel_names: Vec::new(),
-            agents: AgentIndex::Relative,
-        }
-    }
-}
-
-impl ExportFilter {
-    pub(crate) fn around<V>(&self, inner: V) -> Sifted<'_, V> {
-        Sifted { sieve: self, inner }
-    }
-}
+use crate::dispatch::Job;
+use crate::writer::Writer;
+use crate::{ExportFilter, Format, perfetto, rocpd, rocprofv3};
 
 /// As [`crate::export`]. The sieve is for `perfetto`, `rocpd`, `csv` and `json`; other formats are whole.
 pub fn export_filtered(run: &Run, sieve: &ExportFilter, format: Format, path: &Path) -> Result<()> {
@@ -212,5 +165,11 @@ impl<V: Visitor> Visitor for Sifted<'_, V> {
 impl<W: Writer> Writer for Sifted<'_, W> {
     fn finish(self) -> io::Result<()> {
         self.inner.finish()
+    }
+}
+
+impl ExportFilter {
+    pub(crate) fn around<V>(&self, inner: V) -> Sifted<'_, V> {
+        Sifted { sieve: self, inner }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use kymo_analysis::timeline::{PROJECTION_CATEGORY, STATE_CATEGORY};
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
@@ -13,8 +14,8 @@ use super::capture::{Capture, category_of};
 use super::cursor::{Cursor, text_of};
 use super::error::{ImportError, Result};
 use super::staging::{Event, Shape};
-use super::{Parts, decimal};
-use kymo_analysis::timeline::{PROJECTION_CATEGORY, STATE_CATEGORY};
+use crate::decimal;
+use crate::parts::Parts;
 
 pub const EVENTS_KEY: &str = "traceEvents";
 const HEAD_KEYS: [&str; 5] = [

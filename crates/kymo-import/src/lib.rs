@@ -9,6 +9,8 @@ mod error;
 mod gpus;
 mod input;
 mod nesting;
+mod options;
+mod parts;
 pub mod query;
 mod rocpd;
 mod samples;
@@ -20,47 +22,14 @@ pub mod validation;
 
 use std::path::{Path, PathBuf};
 
-use capture::Capture;
 pub use error::ImportError;
 use error::Result;
 use kymo_store::{Destination, Host, fingerprint};
+pub use options::ImportOptions;
+use parts::Parts;
 use sources::{Source, Sources};
 
-/// How files are read.
-#[derive(Clone, Copy, Default)]
-pub struct ImportOptions {
-    /// Whether timestamps that look rounded are taken as they are.
-    pub trusts_times: bool,
-}
-
-/// The parts of the run so far.
-struct Parts<'a> {
-    first: &'a Destination,
-    others: Vec<Destination>,
-    first_host: Option<Host>,
-    /// The ranks of all the files belong together.
-    launch: u64,
-    records: u64,
-}
-
 impl Parts<'_> {
-    /// Adds a part, with what `fill` puts into it.
-    fn add(&mut self, host: Host, fill: impl FnOnce(&mut Capture) -> Result<()>) -> Result<()> {
-        if self.first_host.is_some() {
-            self.others.push(self.first.sibling()?);
-        }
-        let is_elsewhere = *self.first_host.get_or_insert_with(|| host.clone()) != host;
-        let mut capture =
-            Capture::new(self.others.last().unwrap_or(self.first), host, self.launch)?;
-        if is_elsewhere {
-            let gap = "The files are not known to share a host, and do not say how their clocks relate. Compare times within one file only";
-            capture.part.gap(gap.into());
-        }
-        fill(&mut capture)?;
-        self.records += capture.finish()?;
-        Ok(())
-    }
-
     fn read(&mut self, source: &Source, options: ImportOptions) -> Result<()> {
         let (path, result) = match source {
             Source::Database(path) => (path, rocpd::read(path, self)),

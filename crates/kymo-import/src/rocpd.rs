@@ -9,11 +9,11 @@ use rusqlite::{Connection, OpenFlags};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use super::Parts;
 use super::capture::{Capture, category_of};
 use super::error::{ImportError, Result};
 use super::gpus::Agent;
 use super::staging::{Event, Shape};
+use crate::parts::Parts;
 
 /// Kymo's exports keep the process in the bits above.
 const CORRELATION_BITS: u64 = (1 << 40) - 1;

@@ -4,7 +4,7 @@
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, NameId, Note, PartWriter, Run};
+use crate::{Category, NameId, Note, PartWriter, Run, ValueForm};
 
 /// A struct's text differs with each of its members.
 const MAX_TEXTS: usize = 200_000;
@@ -15,57 +15,6 @@ pub struct Parameter {
     /// As its language writes it.
     pub type_name: String,
     pub form: ValueForm,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ValueForm {
-    Address,
-    Signed,
-    Unsigned,
-    /// The bits of an `f64`.
-    Real,
-    /// Three values.
-    Triple,
-    /// A struct, which has no value.
-    Opaque,
-    /// A name of the part.
-    Text,
-    /// The bits of an `f64`: what a hardware counter has counted in a dispatch.
-    Count,
-}
-
-impl ValueForm {
-    /// How its values are shown.
-    pub fn text(self, values: &[u64]) -> String {
-        match (self, values) {
-            (Self::Address, [value]) => format!("{value:#x}"),
-            (Self::Signed, [value]) => (*value as i64).to_string(),
-            (Self::Real | Self::Count, [value]) => f64::from_bits(*value).to_string(),
-            (_, [value]) => value.to_string(),
-            (_, [x, y, z]) => format!("{{x={x}, y={y}, z={z}}}"),
-            _ => "{...}".into(),
-        }
-    }
-
-    /// A text as a number, if that is shown as the same text.
-    fn number(text: &str) -> Option<(Self, u64)> {
-        let (form, value) = match text.strip_prefix("0x") {
-            Some(digits) => (Self::Address, u64::from_str_radix(digits, 16).ok()?),
-            None if text.starts_with('-') => (Self::Signed, text.parse::<i64>().ok()? as u64),
-            None => (Self::Unsigned, text.parse().ok()?),
-        };
-        (form.text(&[value]) == text).then_some((form, value))
-    }
-
-    /// How many values it takes.
-    pub fn width(self) -> usize {
-        match self {
-            Self::Triple => 3,
-            Self::Opaque => 0,
-            _ => 1,
-        }
-    }
 }
 
 /// Those of one call.

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::damage::DamageLog;
-use crate::{Error, Result, directory};
+use crate::version::FORMAT_VERSION;
+use crate::{Error, Result, file_names};
 
-pub const FORMAT_VERSION: u32 = 2;
 pub const MAGIC: [u8; 4] = *b"KYMO";
 const FILE_HEADER_BYTES: u64 = 8;
 pub const HEADER_BYTES: usize = 36;
@@ -186,7 +186,7 @@ impl Scanner {
             _ if length < FILE_HEADER_BYTES => {}
             Some(..=FORMAT_VERSION) => {}
             // One recorder writes all files of a part, so a version that only one has is damage.
-            Some(version) if !has_known_version(&directory::other_file(path)) => {
+            Some(version) if !has_known_version(&file_names::other_file(path)) => {
                 return Err(Error::Newer {
                     path: path.into(),
                     version,

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::catalog::Entry;
 use crate::chunk::Scanner;
 use crate::damage::DamageLog;
-use crate::directory;
+use crate::file_names;
 
 /// What a part and its copies have in common, and no other part has.
 #[derive(PartialEq, Eq, Hash)]
@@ -27,8 +27,8 @@ enum Identity {
 /// The size of a part's catalog and events.
 fn stored_bytes(folder: &Path) -> u64 {
     let segments =
-        (directory::first_segment(folder)..).map(|index| directory::segment(folder, index));
-    let files = std::iter::once(directory::catalog(folder)).chain(segments);
+        (file_names::first_segment(folder)..).map(|index| file_names::segment(folder, index));
+    let files = std::iter::once(file_names::catalog(folder)).chain(segments);
     files
         .map_while(|file| file.metadata().ok())
         .map(|found| found.len())
@@ -36,7 +36,7 @@ fn stored_bytes(folder: &Path) -> u64 {
 }
 
 fn identity(folder: &Path) -> Option<Identity> {
-    let path = directory::catalog(folder);
+    let path = file_names::catalog(folder);
     let mut catalog = Scanner::open(&path, DamageLog::default()).ok()?;
     let mut payload = Vec::new();
     while let Some(chunk) = catalog.next().ok()? {

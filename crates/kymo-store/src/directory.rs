@@ -1,38 +1,19 @@
 //! The layout of a run's directory.
 
 use std::io::Read;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, io};
 
 use crate::chunk::MAGIC;
+use crate::file_names::{catalog, make_private, other_file};
 use crate::roll::{self, FinishOrder, Roll};
 use crate::{Error, RankSet, Result};
 
 const PART_PREFIX: &str = "part-";
-const SEGMENT_PREFIX: &str = "events-";
 const CONTROL: &str = "control";
 /// In a run whose name was chosen by number: the launch that came first, and so has that name.
 const OWNER: &str = ".launch";
-
-pub fn catalog(part: &Path) -> PathBuf {
-    part.join("catalog")
-}
-
-pub fn segment(part: &Path, index: usize) -> PathBuf {
-    part.join(format!("{SEGMENT_PREFIX}{index:06}"))
-}
-
-/// Another file of the same part: the first events for the catalog, and else the catalog.
-pub fn other_file(file: &Path) -> PathBuf {
-    let part = file.parent().unwrap_or(file);
-    if file == catalog(part) {
-        segment(part, first_segment(part))
-    } else {
-        catalog(part)
-    }
-}
 
 /// The launch that a rank's part is named after.
 pub fn launch_of(part: &Path) -> Option<u64> {
@@ -41,17 +22,6 @@ pub fn launch_of(part: &Path) -> Option<u64> {
         return None;
     };
     u64::from_str_radix(launch, 16).ok()
-}
-
-/// The lowest index of a segment that is there.
-pub fn first_segment(part: &Path) -> usize {
-    let index =
-        |name: std::ffi::OsString| name.to_str()?.strip_prefix(SEGMENT_PREFIX)?.parse().ok();
-    let entries = fs::read_dir(part).into_iter().flatten().flatten();
-    entries
-        .filter_map(|it| index(it.file_name()))
-        .min()
-        .unwrap_or(0)
 }
 
 /// Where the recorder of a new part says how to reach it.
@@ -430,11 +400,6 @@ fn remove_folder(folder: &Path) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         result => result,
     }
-}
-
-/// A run has commands, paths and names, which are for its user to share.
-pub fn make_private(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().mode(0o700).create(path)
 }
 
 /// Those of recorders that were killed before their first write. Only empty folders can go.

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::chunk::FORMAT_VERSION;
+use crate::version::FORMAT_VERSION;
 
 /// The result of an operation on a run.
 pub type Result<T> = std::result::Result<T, Error>;

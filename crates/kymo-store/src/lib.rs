@@ -10,11 +10,13 @@ mod category;
 mod causal;
 mod chunk;
 mod collectives;
+mod communicators;
 mod copies;
 mod coverage;
 mod damage;
 mod directory;
 mod error;
+mod file_names;
 mod gap;
 mod gate;
 mod gpu;
@@ -28,6 +30,7 @@ mod observations;
 mod part;
 mod pc_samples;
 mod pieces;
+mod rank_set;
 mod ranks;
 mod regions;
 mod replay;
@@ -42,18 +45,19 @@ mod stand_ins;
 mod tail;
 mod time;
 pub mod varint;
+mod version;
 mod visitor;
 mod within;
 mod writer;
 
 pub use alignment::{Alignment, Basis, SyncChannel, SyncChannelId, SyncPoint, SyncPointSelector};
-pub use arguments::{Arguments, Parameter, Signatures, ValueForm};
+pub use arguments::{Arguments, Parameter, Signatures};
 pub use category::{Category, CustomCategory};
 pub use causal::{Candidate, CausalEntry, CausalLog, Experiment, Latency, Progress};
 pub use collectives::{
-    Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle, Operation,
-    Series, SplitOrder, Stage, is_collective_kernel,
+    Collective, CollectiveEvent, CollectiveStream, Operation, Series, Stage, is_collective_kernel,
 };
+pub use communicators::{Communicator, CommunicatorHandle, SplitOrder};
 pub use coverage::CoveragePoint;
 pub use directory::{Destination, control_file, control_files, is_run};
 pub use error::{Error, Result};
@@ -69,14 +73,15 @@ pub use ids::*;
 pub use kymo_input::{likeness, near_names, nearest, range_list, text};
 pub use model::*;
 pub use names::{Declaration, Name, path_tail};
-pub use notes::{Note, PeerMessage, fingerprint};
+pub use notes::{Note, PeerMessage, ValueForm, fingerprint};
 pub use observations::{
     Observation, ObservationStream, Owner, Reading, Sample, StateSpan, ThreadState,
 };
 pub use part::{IdMap, Part};
 pub use pc_samples::{Issue, PcSample, PcStream, Wave};
 pub use pieces::{ChunkContent, IndexedChunk};
-pub use ranks::{Launch, RankSet, rank_list};
+pub use rank_set::{RankSet, rank_list};
+pub use ranks::Launch;
 pub use regions::{CallEvent, RegionDuration, RegionStream};
 pub use replay::TimeRange;
 pub use roll::FinishOrder;
@@ -88,7 +93,6 @@ pub use time::{Nanos, Ticks};
 pub use visitor::{Observer, Visitor};
 pub use within::{TimeFilter, TimeRangeSet};
 pub use writer::{PartWriter, Stop};
-
 // Earlier names, until their last uses have gone.
 pub use {
     CallEvent as Step, CausalEntry as TrialStep, CausalLog as Trial, ChunkContent as Content,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::chunk::{Kind, Scanner};
 use crate::damage::DamageLog;
-use crate::*;
+use crate::{file_names, *};
 
 /// The run's id for each of a part's.
 #[derive(Default)]
@@ -80,7 +80,7 @@ pub struct Part {
 impl Part {
     /// Whether definitions may be missing, or have stand-ins.
     pub fn has_damaged_catalog(&self) -> bool {
-        self.damage.has(&directory::catalog(&self.folder))
+        self.damage.has(&file_names::catalog(&self.folder))
     }
 
     /// The same for the parts of one launch. A recorder that runs the launcher has a job to itself.
@@ -110,13 +110,13 @@ impl Part {
     pub(crate) fn find_segments(&mut self, folder: &Path) -> Result<()> {
         let first = match (&self.closed, self.span) {
             (Some((first, _)), _) => *first,
-            (None, Some(_)) => directory::first_segment(folder),
-            (None, None) if self.has_damaged_catalog() => directory::first_segment(folder),
+            (None, Some(_)) => file_names::first_segment(folder),
+            (None, None) if self.has_damaged_catalog() => file_names::first_segment(folder),
             (None, None) => 0,
         };
         let written = self.closed.as_ref().map(|(_, sizes)| sizes);
         for index in 0..written.map_or(usize::MAX, Vec::len) {
-            let path = directory::segment(folder, first.saturating_add(index));
+            let path = file_names::segment(folder, first.saturating_add(index));
             let bytes = match path.metadata() {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => break,
                 metadata => metadata.map_err(Error::unreadable(&path))?.len(),

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::RankSet;
-use crate::directory::make_private;
+use crate::file_names::make_private;
 
 const ROLL_PREFIX: &str = ".ranks-";
 const FINISHED_PREFIX: &str = "finished-";

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::catalog::Entry;
 use crate::chunk::Scanner;
 use crate::part::{IdMap, Part};
-use crate::*;
+use crate::{file_names, *};
 
 /// What a run is opened for.
 #[derive(Clone, Copy, PartialEq)]
@@ -309,7 +309,7 @@ impl Run {
     }
 
     fn read_catalog(&mut self, part: &mut Part, names: &mut FxHashMap<Name, NameId>) -> Result<()> {
-        let mut catalog = Scanner::open(&directory::catalog(&part.folder), part.damage.clone())?;
+        let mut catalog = Scanner::open(&file_names::catalog(&part.folder), part.damage.clone())?;
         let mut payload = Vec::new();
         // How many of the skipped bytes have been made up for with stand-ins.
         let mut filled_bytes = 0;
@@ -584,4 +584,32 @@ fn add_or_replace<T, I: Id>(all: &mut Vec<T>, ids: &mut Vec<I>, id: I, item: T) 
         all[ids.get(id.index())?.index()] = item;
     }
     Some(())
+}
+
+impl Run {
+    /// Whether damage has been found in what has been read so far.
+    pub fn is_damaged(&self) -> bool {
+        self.parts.iter().any(|part| !part.damage.is_empty())
+    }
+
+    /// A gap for each file in which damage has been found. Call it after reading the events.
+    pub fn damage_gaps(&self) -> Vec<crate::Gap> {
+        let mut gaps = Vec::new();
+        for part in &self.parts {
+            for (file, stretches) in part.damage.files().iter() {
+                let bytes: u64 = stretches.iter().map(|(start, end)| end - start).sum();
+                let first = stretches.keys().next().copied().unwrap_or_default();
+                let effect = match *file == file_names::catalog(&part.folder) {
+                    true => "What was defined there is missing, or stands as [damaged …]",
+                    false => "The events there are missing",
+                };
+                gaps.push(crate::Gap::new("damaged_file", format!(
+                    "{} is damaged: {bytes} bytes in {} place(s) are skipped, the first at byte \
+                     {first}. {effect}, and the rest is read. Copy the run again, if it is whole elsewhere",
+                    file.display(),
+                    stretches.len())));
+            }
+        }
+        gaps
+    }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::chunk::{Appender, Header};
-use crate::directory;
+use crate::file_names;
 
 const SEGMENT_BYTES: u64 = 256 << 20;
 /// A flight recorder's span is divided into this many, so it holds about an eighth too much.
@@ -26,7 +26,7 @@ pub struct Segments {
 impl Segments {
     pub fn create(folder: &Path) -> io::Result<Self> {
         let (current, full) = (
-            Appender::create(&directory::segment(folder, 0))?,
+            Appender::create(&file_names::segment(folder, 0))?,
             VecDeque::new(),
         );
         Ok(Self {
@@ -58,7 +58,7 @@ impl Segments {
     }
 
     fn start_next(&mut self) -> io::Result<()> {
-        let next = Appender::create(&directory::segment(&self.folder, self.current_index() + 1))?;
+        let next = Appender::create(&file_names::segment(&self.folder, self.current_index() + 1))?;
         self.full
             .push_back((std::mem::replace(&mut self.current, next).bytes, None));
         Ok(())
@@ -72,7 +72,7 @@ impl Segments {
             .is_some()
         {
             self.first += 1;
-            fs::remove_file(directory::segment(&self.folder, self.first - 1))?;
+            fs::remove_file(file_names::segment(&self.folder, self.first - 1))?;
         }
         if now - *self.began.get_or_insert(now) >= span / SEGMENTS_IN_SPAN {
             self.began = Some(now);

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::catalog::Entry;
 use crate::chunk::{Appender, Header, Scanner};
 use crate::damage::DamageLog;
-use crate::{Anchor, Destination, Error, Result, directory};
+use crate::{Anchor, Destination, Error, Result, file_names};
 
 /// Copies what has been written of the part that has the control file `control`.
 pub fn snapshot(control: &Path, destination: &Destination, anchor: Anchor) -> Result<()> {
@@ -14,18 +14,18 @@ pub fn snapshot(control: &Path, destination: &Destination, anchor: Anchor) -> Re
     let open = |file: &Path| Scanner::open(file, DamageLog::default());
     // All are opened first: a flight recorder deletes old ones, and the catalog must be the newest.
     let mut sources = Vec::new();
-    let mut index = directory::first_segment(from);
-    while sources.is_empty() || directory::segment(from, index).exists() {
-        match open(&directory::segment(from, index)) {
+    let mut index = file_names::first_segment(from);
+    while sources.is_empty() || file_names::segment(from, index).exists() {
+        match open(&file_names::segment(from, index)) {
             Ok(source) => sources.push(source),
-            Err(_) if directory::first_segment(from) > index => sources.clear(),
+            Err(_) if file_names::first_segment(from) > index => sources.clear(),
             Err(error) => return Err(error),
         }
         index += 1;
     }
-    let path = directory::catalog(to);
-    let mut catalog = Appender::copy(open(&directory::catalog(from))?, &path)?;
-    let copy = |(index, source)| Ok(Appender::copy(source, &directory::segment(to, index))?.bytes);
+    let path = file_names::catalog(to);
+    let mut catalog = Appender::copy(open(&file_names::catalog(from))?, &path)?;
+    let copy = |(index, source)| Ok(Appender::copy(source, &file_names::segment(to, index))?.bytes);
     let segment_bytes = sources
         .into_iter()
         .enumerate()

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::catalog::{Counts, Entry};
 use crate::chunk::{Appender, HEADER_BYTES, Header, Kind};
 use crate::segments::Segments;
-use crate::*;
+use crate::{file_names, *};
 
 /// Held on disk and given up when the disk fills, so that the part can still be closed.
 const SPARE_BYTES: usize = 64 << 10;
@@ -64,7 +64,7 @@ impl PartWriter {
         let unwritable = Error::unwritable(destination.run());
         let mut writer = Self {
             folder: folder.into(),
-            catalog: Appender::create(&directory::catalog(folder)).map_err(&unwritable)?,
+            catalog: Appender::create(&file_names::catalog(folder)).map_err(&unwritable)?,
             unwritten: Vec::new(),
             counts: Counts::default(),
             segments: Segments::create(folder).map_err(&unwritable)?,

@@ -5,13 +5,12 @@ mod store;
 use std::io;
 use std::path::Path;
 
+use kymo_analysis::details::OpenNotes;
+use kymo_analysis::timeline::process_of;
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 use store::Cell::{Real, Text, Whole};
 use store::{Store, Table};
-
-use crate::details::OpenNotes;
-use crate::timeline::process_of;
 
 const PROCESSES: Table = ("processes", "pid host command start_ns");
 const REGIONS: Table = (
@@ -229,7 +228,7 @@ impl Observer for Tables<'_> {
     fn reading(&mut self, it: &Reading) {
         let (process, name) = (
             &self.run.processes[process_of(it.owner, self.run).index()],
-            crate::timeline::counter_name(it, self.run),
+            kymo_analysis::timeline::counter_name(it, self.run),
         );
         let unit = &self.run.counters[it.counter.index()].unit;
         self.store.add(
@@ -250,7 +249,7 @@ impl Observer for Tables<'_> {
     }
 }
 
-impl crate::Writer for Tables<'_> {
+impl crate::writer::Writer for Tables<'_> {
     fn finish(mut self) -> io::Result<()> {
         self.store.write()
     }

@@ -4,6 +4,7 @@
 //! that an event takes about 13 bytes. Other events come out of order, and carry whole timestamps.
 
 mod fields;
+mod known;
 mod observations;
 mod tracks;
 
@@ -11,13 +12,15 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use fields::{TRACE_PACKET, annotation, clock, event, packet};
+use kymo_analysis::details::{Detail, MessageEnd, OpenNotes, details, message_ends, note_details};
+use kymo_analysis::timeline::{
+    self, CounterLevels, PROJECTION_CATEGORY, STATE_CATEGORY, SliceTrack,
+};
 use kymo_store::*;
 use rustc_hash::FxHashSet;
 use tracks::Tracks;
 
-use crate::details::{Detail, MessageEnd, OpenNotes, details, message_ends, note_details};
 use crate::protobuf::Encoder;
-use crate::timeline::{self, CounterLevels, PROJECTION_CATEGORY, STATE_CATEGORY, SliceTrack};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -28,7 +31,7 @@ pub struct Trace<'a> {
     tracks: Tracks<'a>,
     sequences: u32,
     unordered: Sequence,
-    stacks: observations::Interned,
+    stacks: known::Interned,
     levels: CounterLevels,
     /// Those of the next call.
     arguments: Vec<(String, String)>,
@@ -327,7 +330,7 @@ impl Visitor for Trace<'_> {
     }
 }
 
-impl crate::Writer for Trace<'_> {
+impl crate::writer::Writer for Trace<'_> {
     fn finish(mut self) -> io::Result<()> {
         self.file.write_all(&self.out.0)
     }

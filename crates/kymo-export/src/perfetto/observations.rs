@@ -2,27 +2,17 @@
 
 use std::io::{self, Write};
 
+use kymo_analysis::details::wait_text;
+use kymo_analysis::timeline::{PidTid, SliceTrack};
 use kymo_store::*;
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::fields::{TRACE_PACKET, event, packet, stack};
+use super::known::Interned;
 use super::{BUFFER_BYTES, Label, Trace, intern, text};
-use crate::details::wait_text;
 use crate::protobuf::Encoder;
-use crate::timeline::{PidTid, SliceTrack};
 
 /// Past this many, stacks are forgotten and defined again.
 const MAX_STACKS: usize = 200_000;
-
-/// What the trace has been told of stacks.
-#[derive(Default)]
-pub struct Interned {
-    stacks: FxHashMap<Stack, u64>,
-    last_stack: u64,
-    locations: FxHashSet<LocationId>,
-    /// By the table that holds them.
-    names: FxHashSet<(u32, NameId)>,
-}
 
 fn frame_id(location: LocationId, index: usize) -> u64 {
     (index as u64) << 32 | (u64::from(location) + 1)

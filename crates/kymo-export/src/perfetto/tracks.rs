@@ -1,11 +1,11 @@
 //! The tracks of a trace: one for each process, thread and counter, and lanes for other slices.
 
+use kymo_analysis::timeline::{Lanes, PC_SAMPLES, PidTid, SliceTrack, SystemIds};
 use kymo_store::{CounterId, Owner, ProcessId, Run, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::fields::{TRACE_PACKET, packet, track};
 use crate::protobuf::Encoder;
-use crate::timeline::{Lanes, PC_SAMPLES, PidTid, SliceTrack, SystemIds};
 
 pub struct Tracks<'a> {
     run: &'a Run,

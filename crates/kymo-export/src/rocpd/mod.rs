@@ -2,6 +2,7 @@
 
 mod definitions;
 mod gpu;
+mod known;
 mod observations;
 mod schema;
 mod tables;
@@ -10,11 +11,10 @@ use std::io;
 use std::path::Path;
 
 use definitions::Definitions;
+use kymo_analysis::details::{Detail, OpenNotes, note_details};
 use kymo_store::*;
 use rusqlite::{Connection, OpenFlags, params};
 use tables::{Batch, Tables};
-
-use crate::details::{Detail, OpenNotes, note_details};
 
 const EVENT_COLUMNS: &str = "id, category_id, stack_id, parent_stack_id, correlation_id";
 
@@ -27,7 +27,7 @@ pub struct Database<'a> {
     dispatches: Batch<20>,
     copies: Batch<13>,
     samples: Batch<3>,
-    known: observations::Known,
+    known: known::Known,
     /// The `extdata` of the few events that have some.
     notes: Vec<(i64, String)>,
     /// The name, the type and the value of each of the next call.
@@ -220,7 +220,7 @@ impl Visitor for Database<'_> {
     }
 }
 
-impl crate::Writer for Database<'_> {
+impl crate::writer::Writer for Database<'_> {
     fn finish(self) -> io::Result<()> {
         self.tables
             .connection

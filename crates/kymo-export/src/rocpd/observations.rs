@@ -2,30 +2,18 @@
 
 use std::io;
 
+use kymo_analysis::timeline::{
+    PC_SAMPLE_CATEGORY, PC_SAMPLES, counter_name, pc_sample_texts, process_of,
+};
 use kymo_gpu::amd_files::device_metrics;
 use kymo_store::*;
 use rusqlite::{Result, params};
-use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::Database;
-use crate::timeline::{
-    CounterLevels, PC_SAMPLE_CATEGORY, PC_SAMPLES, counter_name, pc_sample_texts, process_of,
-};
 
 /// Past this many, stacks are forgotten and get new events.
 const MAX_STACKS: usize = 200_000;
-
-#[derive(Default)]
-pub struct Known {
-    /// Samples with one stack share its event, as that is large.
-    events: FxHashMap<Stack, i64>,
-    thread_tracks: FxHashMap<ThreadId, i64>,
-    pc_tracks: FxHashMap<ProcessId, i64>,
-    /// The track, the counter's row and its category, and the size of its unit.
-    counters: FxHashMap<(CounterId, Owner), ([i64; 3], f64)>,
-    levels: CounterLevels,
-}
 
 impl Database<'_> {
     fn track(&self, owner: Owner, name: &str) -> Result<i64> {

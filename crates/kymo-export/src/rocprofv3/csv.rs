@@ -75,7 +75,7 @@ pub struct Text<'a>(pub &'a str);
 
 impl Display for Text<'_> {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let text = crate::one_line(self.0);
+        let text = crate::writer::one_line(self.0);
         let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) {
             "'"
         } else {

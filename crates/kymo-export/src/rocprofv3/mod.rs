@@ -127,7 +127,7 @@ pub struct Export<'a, L> {
 
 impl<'a, L: Layout> Export<'a, L> {
     pub fn new(run: &'a Run, layout: L) -> Self {
-        let processes = crate::timeline::SystemIds::new(run)
+        let processes = kymo_analysis::timeline::SystemIds::new(run)
             .pids
             .into_iter()
             .map(|pid| (pid, Totals::default()))
@@ -293,7 +293,7 @@ impl<L: Layout> Observer for Export<'_, L> {
     }
 }
 
-impl<L: Layout> crate::Writer for Export<'_, L> {
+impl<L: Layout> crate::writer::Writer for Export<'_, L> {
     fn finish(self) -> io::Result<()> {
         self.layout.finish(self.run, self.processes)
     }

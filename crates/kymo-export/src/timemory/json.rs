@@ -220,3 +220,15 @@ impl Document<'_> {
         out.write_all(b"]}")
     }
 }
+
+impl TimemoryProfile<'_> {
+    /// The `hash` of the rows that have this name.
+    pub fn hash(name: &str) -> u64 {
+        hash(name)
+    }
+
+    /// One metric, or all.
+    pub fn write_json(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+        write(self, only, out)
+    }
+}

@@ -7,8 +7,6 @@ mod sampled;
 mod shape;
 mod text;
 
-use std::io::{self, Write};
-
 use kymo_analysis::{PathNode, PathStatistics, Statistics, ThreadPaths};
 use kymo_store::{NameId, Result, Run, Window};
 pub use shape::TimemoryOptions;
@@ -48,7 +46,7 @@ impl<'a> Metric<'a> {
         let (unit, scale) = match unit {
             "ns" => shape.time_unit,
             "B" => shape.memory_unit,
-            "%" => ("%", sampled::PERCENT),
+            "%" => ("%", shape::PERCENT),
             _ => ("", 1),
         };
         Self {
@@ -91,7 +89,7 @@ impl<'a> TimemoryProfile<'a> {
             it.derive(("cpu_util", "%"), |node| {
                 let share = |cpu: Statistics, wall: Statistics| {
                     let share = cpu.total as f64 / wall.total.max(1) as f64;
-                    Statistics::of_equal(1, share * (100 * sampled::PERCENT) as f64)
+                    Statistics::of_equal(1, share * (100 * shape::PERCENT) as f64)
                 };
                 let (cpu, wall) = (node.stats[cpu], node.stats[0]);
                 PathStatistics {
@@ -159,21 +157,6 @@ impl<'a> TimemoryProfile<'a> {
     /// Such as `wall_clock`.
     pub fn metric_names(&self) -> Vec<&'a str> {
         self.metrics.iter().map(|it| it.name).collect()
-    }
-
-    /// The `hash` of the rows that have this name.
-    pub fn hash(name: &str) -> u64 {
-        json::hash(name)
-    }
-
-    /// One metric, or all.
-    pub fn write_json(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
-        json::write(self, only, out)
-    }
-
-    /// The same as tables.
-    pub fn write_text(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
-        text::write(self, only, out)
     }
 
     fn chosen(&self, only: Option<&str>) -> impl Iterator<Item = &Metric<'a>> {

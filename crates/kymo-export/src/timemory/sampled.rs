@@ -3,12 +3,10 @@
 use kymo_analysis::{MAX_PATHS, PathStatistics, Statistics};
 use kymo_store::*;
 
-use super::shape::Growing;
+use super::shape::{Growing, PERCENT};
 use super::{TimemoryOptions, TimemoryProfile};
 use crate::ExportFilter;
 
-/// What stands for one percent in a figure.
-pub const PERCENT: u64 = 1_000_000_000;
 const METRICS: [(&str, &str); 3] = [
     ("sampling_wall_clock", "ns"),
     ("sampling_cpu_clock", "ns"),

@@ -135,3 +135,6 @@ impl Growing {
             })
     }
 }
+
+/// What stands for one percent in a figure.
+pub const PERCENT: u64 = 1_000_000_000;

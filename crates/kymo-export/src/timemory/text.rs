@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Metric, TimemoryProfile};
-use crate::one_line;
+use crate::writer::one_line;
 
 const HEADINGS: [&str; 12] = [
     "LABEL", "COUNT", "DEPTH", "METRIC", "UNITS", "SUM", "MEAN", "MIN", "MAX", "VAR", "STDDEV",
@@ -89,4 +89,11 @@ fn rows(profile: &TimemoryProfile, metric: &Metric) -> impl Iterator<Item = [Str
             format!("{:.1}", 100.0 * own.total as f64 / it.total.max(1) as f64),
         ]
     })
+}
+
+impl TimemoryProfile<'_> {
+    /// The same as tables.
+    pub fn write_text(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+        write(self, only, out)
+    }
 }

@@ -9,9 +9,9 @@ use std::path::Path;
 use definitions::Definitions;
 use records::Records;
 
-use super::Parts;
 use super::cursor::Cursor;
 use super::error::Result;
+use crate::parts::Parts;
 
 pub const TOP_KEY: &str = "rocprofiler-sdk-tool";
 

@@ -7,7 +7,6 @@
 use kymo_abi::gpu::{Marker, MarkerKind};
 use kymo_abi::lifecycle::ProfilerSwitch;
 use kymo_abi::message::{AgentMessage, MessageId};
-use kymo_abi::record::Message;
 use kymo_config::RegionTrigger;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -37,7 +36,7 @@ pub struct MarkerMessage {
 impl MarkerMessage {
     /// Whether messages with this id are markers, or calls of the profiler's.
     pub fn is_one(id: MessageId) -> bool {
-        id == Message::Marker.id() || id == ProfilerSwitch::ID
+        id == kymo_abi::gpu::MarkerMessage::ID || id == ProfilerSwitch::ID
     }
 }
 

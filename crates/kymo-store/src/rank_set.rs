@@ -1,0 +1,66 @@
+//! Sets of a parallel job's ranks, as users write them and as reports show them.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+const LISTED_RANGES: usize = 20;
+
+/// Some ranks, as the first and the last of each range.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RankSet(Vec<[u32; 2]>);
+
+impl RankSet {
+    /// Whether it has this one.
+    pub fn contains(&self, rank: u32) -> bool {
+        self.0
+            .iter()
+            .any(|[first, last]| (*first..=*last).contains(&rank))
+    }
+
+    /// Whether it has any of these.
+    pub fn overlaps(&self, ranks: Range<u32>) -> bool {
+        self.0
+            .iter()
+            .any(|[first, last]| *first < ranks.end && ranks.start <= *last)
+    }
+}
+
+impl FromStr for RankSet {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let range = |text: &str| {
+            let (first, last) = text.split_once('-').unwrap_or((text, text));
+            Some([first.trim().parse().ok()?, last.trim().parse().ok()?])
+                .filter(|[first, last]| first <= last)
+        };
+        text.split(',')
+            .map(range)
+            .collect::<Option<_>>()
+            .map(Self)
+            .ok_or("write ranks such as 0,4-7")
+    }
+}
+
+/// `rank 3`, or `ranks 0-2, 5`. They come in order.
+pub fn rank_list(ranks: impl IntoIterator<Item = u32>) -> String {
+    let ranks = Vec::from_iter(ranks);
+    let text = |run: &[u32]| {
+        if let [only] = run {
+            only.to_string()
+        } else {
+            format!("{}-{}", run[0], run[run.len() - 1])
+        }
+    };
+    let mut ranges = Vec::from_iter(ranks.chunk_by(|a, b| a + 1 == *b).map(text));
+    if ranges.len() > LISTED_RANGES {
+        ranges.splice(LISTED_RANGES.., [format!("… ({} in all)", ranks.len())]);
+    }
+    format!(
+        "rank{} {}",
+        if ranks.len() == 1 { "" } else { "s" },
+        ranges.join(", ")
+    )
+}

@@ -1,0 +1,3 @@
+//! The version of the run format.
+
+pub const FORMAT_VERSION: u32 = 2;
