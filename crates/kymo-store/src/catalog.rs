@@ -1,5 +1,8 @@
 //! The definitions that a part's events refer to.
 
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::*;
@@ -102,6 +105,9 @@ pub enum Entry {
     /// Those of the earlier chunks. It starts a chunk, so that ids outlast a damaged one.
     #[serde(skip)]
     Counts(Counts),
+    /// An entry of a kind that a later Kymo has added. It is never written.
+    #[serde(skip)]
+    Unknown,
     Launch(Launch),
     /// The first name is to be read as the second, which took longer to find.
     Alias(NameId, NameId),
@@ -160,7 +166,7 @@ impl Entry {
         let (tag, body) = match self {
             Self::Name(name) => {
                 let mut body = numbers(name.declaration.into_iter().flat_map(Declaration::numbers));
-                body.push(name.category.built_in_number().unwrap_or(u8::MAX));
+                encode_category(name.category, &mut body);
                 body.extend(name.text.as_bytes());
                 (
                     if name.declaration.is_some() {
@@ -217,9 +223,8 @@ impl Entry {
                 } else {
                     None
                 };
-                let (category, text) = body.split_first()?;
-                let category = *Category::ALL.get(*category as usize)?;
-                let mut name = Name::new(category, str::from_utf8(text).ok()?.into());
+                let category = decode_category(body)?;
+                let mut name = Name::new(category, str::from_utf8(body).ok()?.into());
                 name.declaration = declaration;
                 Some(Self::Name(name))
             }
@@ -252,10 +257,53 @@ impl Entry {
                 }
                 Some(Self::Counts(counts))
             }
-            JSON => serde_json::from_slice(body).ok(),
-            _ => None,
+            JSON => match serde_json::from_slice(body) {
+                Ok(entry) => Some(entry),
+                Err(_) => has_unknown_key(body).then_some(Self::Unknown),
+            },
+            _ => Some(Self::Unknown),
         }
     }
+}
+
+/// Whether `json` is an object whose one key names no kind of entry. A known kind that cannot be
+/// read must not be skipped, as that would shift the ids of all later ones.
+fn has_unknown_key(json: &[u8]) -> bool {
+    let Ok(object) = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(json) else {
+        return false;
+    };
+    object.len() == 1
+        && object.into_keys().all(|key| {
+            let read = serde_json::from_value::<Entry>(key.into());
+            read.is_err_and(|error| error.to_string().starts_with("unknown variant"))
+        })
+}
+
+/// The category byte that says that a custom category's length and JSON follow.
+const CUSTOM_CATEGORY: u8 = 255;
+
+fn encode_category(category: Category, out: &mut Vec<u8>) {
+    match category.built_in_number() {
+        Some(number) => out.push(number),
+        None => {
+            let json = serde_json::to_vec(&category).expect("a category has no map");
+            out.push(CUSTOM_CATEGORY);
+            varint::put(out, json.len() as u64);
+            out.extend(json);
+        }
+    }
+}
+
+/// A category that cannot be understood becomes [`Category::UNKNOWN`], so that its name keeps its id.
+fn decode_category(bytes: &mut &[u8]) -> Option<Category> {
+    let category = match *bytes.split_off_first()? {
+        CUSTOM_CATEGORY => {
+            let length = varint::take(bytes)? as usize;
+            serde_json::from_slice(bytes.split_off(..length)?).ok()
+        }
+        number => Category::ALL.get(usize::from(number)).copied(),
+    };
+    Some(category.unwrap_or(Category::UNKNOWN))
 }
 
 fn numbers(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {

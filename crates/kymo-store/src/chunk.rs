@@ -24,6 +24,8 @@ pub enum Kind {
     Observations = 4,
     PcSamples = 5,
     Collectives = 6,
+    /// A kind that a later Kymo has added. [`Scanner`] skips such chunks.
+    Unknown,
 }
 
 const KINDS: [Kind; 7] = [
@@ -71,7 +73,10 @@ impl Chunk {
     fn decode(bytes: &[u8; HEADER_BYTES], offset: u64) -> Option<Self> {
         let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
         let time = |index| u64::from(word(index)) | u64::from(word(index + 1)) << 32;
-        let kind = *KINDS.get(word(0) as usize)?;
+        let kind = KINDS
+            .get(word(0) as usize)
+            .copied()
+            .unwrap_or(Kind::Unknown);
         let header = Header {
             kind,
             owner: word(1),
@@ -220,6 +225,10 @@ impl Scanner {
             self.read(self.next, &mut bytes)?;
             if let Some(chunk) = Chunk::decode(&bytes, self.next) {
                 self.next += chunk.bytes();
+                if chunk.header.kind == Kind::Unknown {
+                    self.damage.note_unknown();
+                    continue;
+                }
                 return Ok((self.next <= self.length).then_some(chunk));
             }
             let resumed = self.find_header(self.next + 1)?;

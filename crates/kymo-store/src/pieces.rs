@@ -71,7 +71,7 @@ impl Run {
                             known_until = end;
                             None
                         }
-                        Kind::Catalog | Kind::PcSamples | Kind::Collectives => None,
+                        Kind::Catalog | Kind::Unknown | Kind::PcSamples | Kind::Collectives => None,
                     };
                     if let Some(ChunkContent::Regions(thread)) = content {
                         last_regions.insert(thread, all.len());

@@ -1,7 +1,6 @@
 //! Streams a run's events to a visitor, in memory that follows the open regions only.
 
 use std::collections::BTreeMap;
-
 use std::path::Path;
 
 use crate::chunk::{Chunk, Kind};
@@ -324,7 +323,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
                 self.known_until = header.end;
                 false
             }
-            Kind::Catalog => false,
+            Kind::Catalog | Kind::Unknown => false,
         }
     }
 

@@ -384,7 +384,14 @@ impl Run {
     ) -> Option<()> {
         part.closed = None;
         match entry {
+            Entry::Unknown => part.damage.note_unknown(),
             Entry::Name(mut name) => {
+                if name.category == Category::UNKNOWN {
+                    part.damage.note_unknown();
+                }
+                if matches!(name.category, Category::Custom(_)) {
+                    index_or_push(&mut self.custom_categories, name.category);
+                }
                 if let Some(declaration) = &mut name.declaration {
                     for id in declaration.file.iter_mut().chain([&mut declaration.module]) {
                         *id = part.ids.name(*id)?;
@@ -592,9 +599,22 @@ impl Run {
         self.parts.iter().any(|part| !part.damage.is_empty())
     }
 
-    /// A gap for each file in which damage has been found. Call it after reading the events.
+    /// Whether what has been read so far holds kinds of data that only a later Kymo knows.
+    pub fn has_unknown_data(&self) -> bool {
+        self.parts.iter().any(|part| part.damage.has_unknown_data())
+    }
+
+    /// A gap for each file in which damage has been found, and one for data of unknown kinds. Call it
+    /// after reading the events.
     pub fn damage_gaps(&self) -> Vec<crate::Gap> {
         let mut gaps = Vec::new();
+        if self.has_unknown_data() {
+            gaps.push(crate::Gap::new(
+"unknown_data",
+"The run holds kinds of data that this Kymo does not know. They are skipped, or shown \
+                 under the category \"unknown\". Read it with the Kymo that recorded it, or a later one",
+));
+        }
         for part in &self.parts {
             for (file, stretches) in part.damage.files().iter() {
                 let bytes: u64 = stretches.iter().map(|(start, end)| end - start).sum();

@@ -36,7 +36,7 @@ impl PartSummary {
         let run = Run::open_part(folder)?;
         let summary = Summary::of(&run, Window::ALL, progress)?;
         // The caller must meet the damage itself, to tell of it.
-        if run.is_damaged() {
+        if run.is_damaged() || run.has_unknown_data() {
             return Err(Error::Changed(folder.into()));
         }
         let own_names = run.parts.first().map_or(0, |part| part.ids.names.len());
