@@ -1,11 +1,6 @@
 //! Reads a file of settings or of jobs, and does nothing that it says. The fuzz target uses this.
 
-use std::ffi::OsString;
-
-use anyhow::{Context, Result, bail};
-use kymo_config::Options;
-use kymo_record::Outcome;
-use kymo_store::Run;
+use anyhow::{Context, Result};
 
 use crate::files::Text;
 use crate::sys::config;

@@ -97,7 +97,8 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     ];
     terminal::say("installed. To use it:");
     for (name, folder) in settings {
-        let folder = tool.kymo.quoted(&format!("{}{folder}", prefix.display()));
+        let folder =
+            kymo_report::terminal::shell_word(format!("{}{folder}", prefix.display()).as_ref());
         output::print(&format!("export {name}={folder}${{{name}:+:${name}}}\n"))?;
     }
     Ok(kymo_record::Exit::SUCCESS)

@@ -18,17 +18,10 @@ mod v3;
 mod words;
 
 use std::ffi::OsString;
-use std::io::Write;
 
 use anyhow::{Result, bail};
 pub use dry::{check_config, check_input};
 pub use install::NAMES;
-use kymo_config::Options;
-use kymo_config::flags::{CausalFlags, RecordingFlags, parse_flags};
-use kymo_config::launchers::{RecordingCommand, warn_of_launcher};
-use kymo_record::{Exit, Outcome};
-use kymo_report::terminal::{self, printable};
-use kymo_store::Run;
 use tool::Tool;
 
 /// Acts as the tool `name`, or as `install`. Returns the exit status.

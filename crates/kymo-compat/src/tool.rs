@@ -81,16 +81,13 @@ impl<'a> Tool<'a> {
     }
 
     pub fn say_written(&self, path: &Path) {
-        terminal::say(format_args!(
-            "wrote {}",
-            terminal::shell_word(path.as_os_str())
-        ));
+        terminal::say(format_args!("wrote {}", terminal::shell_word(path)));
     }
 
     /// Shows the command of Kymo's that does the recording.
     pub fn say_translation(&self, command: &str, flags: &[String]) {
         let shown = |flag: &String| match flag.split_once('=') {
-            Some((name, value)) => format!("{name}={}", terminal::shell_word(value.as_ref())),
+            Some((name, value)) => format!("{name}={}", terminal::shell_word(value)),
             None => flag.clone(),
         };
         let flags = Vec::from_iter(flags.iter().map(shown)).join(" ");

@@ -1,8 +1,6 @@
 //! `rocprof-sys-attach`. Each target gets a process of its own, which leaves when its stdin ends.
 
-use std::ffi::OsString;
 use std::io::{self, BufRead, Read};
-use std::os::unix::ffi::OsStringExt;
 use std::process::{ChildStdin, Command, Stdio};
 
 use anyhow::{Context, Result, ensure};

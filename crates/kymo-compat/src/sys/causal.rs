@@ -9,7 +9,7 @@ use kymo_store::{Run, file_name};
 
 use super::folder::Folder;
 use super::settings::{Definition, Settings};
-use super::{config, kinds, launcher, periods, run, windows};
+use super::{config, kinds, launcher, periods};
 use crate::flags::{self, Given, Line};
 use crate::keys::Keys;
 use crate::tool::Tool;

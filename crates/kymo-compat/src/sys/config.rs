@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use kymo_report::terminal;
 use regex::Regex;
 use serde_json::{Value, json};
 

@@ -12,7 +12,7 @@ use kymo_report::terminal;
 
 use super::recording::Recording;
 use super::settings::{self, PREFIX, Settings, Source};
-use super::{attach, config, function_lists};
+use super::{config, function_lists};
 use crate::flags::{self, Line};
 use crate::keys::Keys;
 use crate::tool::{Tool, variable};

@@ -2,16 +2,10 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use regex::Regex;
 
-use super::settings::{DEFINITIONS, PREFIX, Settings, Source};
-use super::{instrument, metadata, presets};
-use crate::flags::{self, Flag, Given, Line};
-use crate::keys::Keys;
-use crate::tool::{self, Tool};
-use crate::words::{items, text_of};
-use crate::{files, output};
+use crate::flags::Line;
 
 /// Where `--launcher` is given, the place in the command of the word that it matches.
 pub fn program_after_launcher(line: &Line) -> Result<Option<usize>> {

@@ -64,7 +64,7 @@ impl Period {
         })
     }
 
-    fn flag(&self) -> String {
+    pub fn flag(&self) -> String {
         let delay = if self.delay > SHORTEST {
             polled(self.delay)
         } else {

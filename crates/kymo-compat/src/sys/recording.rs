@@ -114,7 +114,7 @@ impl<'a> Recording<'a> {
                 Finish::First if settings.is_on("TRACE") => {
                     let present = destination.ranks_present(job.id).count();
                     if present < size as usize {
-                        let run = terminal::shell_word(destination.run().as_os_str());
+                        let run = terminal::shell_word(destination.run());
                         tool.warn(format_args!(
                             "only {present} rank(s) are in this folder so far, and merged.proto waits \
                              for all. If the others do not come, use `kymo export {run}`"
@@ -127,7 +127,7 @@ impl<'a> Recording<'a> {
         if speaks && settings.verbosity() >= 1 {
             native::summarise(&outcome);
         } else if speaks && settings.verbosity() == 0 {
-            let run = terminal::shell_word(outcome.destination.run().as_os_str());
+            let run = terminal::shell_word(outcome.destination.run());
             terminal::say(format_args!("for what to fix: kymo report {run}"));
         }
         ensure!(

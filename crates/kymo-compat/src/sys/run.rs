@@ -1,9 +1,6 @@
 //! `rocprof-sys-run` and `rocprof-sys-sample`
 
-use std::ffi::OsString;
-
-use anyhow::{Context, Result, bail};
-use regex::Regex;
+use anyhow::{Result, bail};
 
 use super::launcher::program_after_launcher;
 use super::recording::Recording;

@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 
 use super::kinds;
 use crate::flags::{Given, Line};
-use crate::keys::Keys;
 use crate::tool::{self, Tool};
 use crate::words::{self, items, nearest};
 

@@ -5,7 +5,7 @@ use kymo_store::{Category, Counter, FrameKind, Name, Nanos, Run, Window};
 
 use super::kinds::{self, CATEGORIES, Counted};
 use super::settings::Settings;
-use super::{periods, sampling, windows};
+use super::{periods, sampling};
 use crate::words::{self, without_parameters};
 
 /// The start of a device's counter after `device_`, and its item in `AMD_SMI_METRICS`.

@@ -1,10 +1,9 @@
 //! Time windows.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use super::periods::{CLOCKS, POLL, Period, SHORTEST, is_cpu_clock, polled};
+use super::periods::{Period, is_cpu_clock};
 use super::settings::Settings;
-use crate::words::{MAX_SECONDS, one_of, seconds};
 
 /// Those of `kymo run`.
 pub fn flags(settings: &Settings) -> Result<Vec<String>> {
@@ -39,7 +38,7 @@ mod tests {
     fn times_above_a_tenth_are_rounded_up_to_tenths() {
         let times = [0.05, 0.1, 0.11, 0.3, 0.7, 0.75, 1.25, 60.0];
         assert_eq!(
-            times.map(super::polled),
+            times.map(crate::sys::periods::polled),
             [0.05, 0.1, 0.2, 0.3, 0.7, 0.8, 1.3, 60.0]
         );
     }

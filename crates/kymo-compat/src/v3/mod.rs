@@ -8,7 +8,6 @@ mod translation;
 
 use anyhow::Result;
 pub use domains::hsa_part;
-use input::Job;
 use kymo_config::Output;
 use outputs::Outputs;
 use translation::BETA_VARIABLE;
