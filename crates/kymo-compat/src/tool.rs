@@ -87,7 +87,7 @@ impl<'a> Tool<'a> {
     /// Shows the command of Kymo's that does the recording.
     pub fn say_translation(&self, command: &str, flags: &[String]) {
         let shown = |flag: &String| match flag.split_once('=') {
-            Some((name, value)) => format!("{name}={}", terminal::shell_word(value)),
+            Some((name, value)) => format!("{name}={}", terminal::shell_word(value.as_ref())),
             None => flag.clone(),
         };
         let flags = Vec::from_iter(flags.iter().map(shown)).join(" ");
