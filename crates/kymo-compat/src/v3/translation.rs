@@ -8,6 +8,8 @@ use crate::flags::Line;
 use crate::tool::{Tool, variable};
 use crate::words::{self, items};
 
+pub const BETA_VARIABLE: &str = "ROCPROFILER_PC_SAMPLING_BETA_ENABLED";
+
 /// Each in seconds.
 const UNITS: [(&str, f64); 6] = [
     ("hour", 3600.0),
@@ -187,5 +189,3 @@ mod tests {
         assert_eq!(names.map(super::in_amds_case), spelled);
     }
 }
-
-pub const BETA_VARIABLE: &str = "ROCPROFILER_PC_SAMPLING_BETA_ENABLED";
