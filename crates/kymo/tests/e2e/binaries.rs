@@ -160,7 +160,7 @@ fn damaged_debug_information_costs_names_and_never_the_run() {
                 .iter_mut()
                 .step_by(stride)
                 .for_each(|byte| *byte ^= 0xb5);
-            std::fs::write(folder.path("app"), bytes).unwrap();
+            folder.write_program("app", bytes);
             let recorded = folder.sample(&[], &["./app"]);
             assert!(
                 recorded.report["complete"] == true && recorded.samples("total") > 20,

@@ -240,7 +240,7 @@ fn a_binary_that_cannot_be_patched_still_runs() {
     // The ELF header's offset of the section headers, and their number.
     bytes[40..48].fill(0);
     bytes[60..64].fill(0);
-    std::fs::write(folder.path("app"), bytes).unwrap();
+    folder.write_program("app", bytes);
     folder
         .record_unchanged(&["--functions"], &["./app"])
         .assert_gap("no section headers");

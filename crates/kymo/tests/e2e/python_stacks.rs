@@ -198,8 +198,8 @@ fn an_unknown_interpreter_gets_native_stacks_and_a_gap() {
             binary[start] = b'-';
         }
     }
-    std::fs::copy(&python, folder.path("python")).unwrap();
-    std::fs::write(folder.path("python"), binary).unwrap();
+
+    folder.write_program("python", binary);
     let home = format!("PYTHONHOME={}", python.trim_end_matches("/bin/python"));
     let command = [
         "env",

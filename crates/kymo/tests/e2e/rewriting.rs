@@ -26,8 +26,7 @@ fn the_code_is_unchanged_and_the_plan_outlasts_stripping_and_other_versions() {
         );
     };
     check("./app.inst");
-    folder
-        .shell("strip -o stripped app.inst; cp app.inst other; objcopy -R .kymo app.inst removed");
+    folder.shell("strip -o stripped app.inst; objcopy -R .kymo app.inst removed");
     check("./stripped");
     folder
         .record_unchanged(&[], &["./removed"])
@@ -48,7 +47,7 @@ fn the_code_is_unchanged_and_the_plan_outlasts_stripping_and_other_versions() {
         .unwrap();
     let section = &mut bytes[start as usize..];
     section[section.iter().position(|it| *it == b'\n').unwrap() + 1] = b'?';
-    std::fs::write(folder.path("other"), bytes).unwrap();
+    folder.write_program("other", bytes);
     check("./other");
 }
 

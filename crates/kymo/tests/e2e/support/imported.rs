@@ -29,6 +29,15 @@ impl Folder {
         std::fs::write(path, contents).unwrap();
     }
 
+    /// Writes a file that is to be executed. Another process does so: a child that a parallel test
+    /// forks would inherit this one's open file, and `exec` would then fail with `ETXTBSY`.
+    pub fn write_program(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let staged = format!("{name}.staged");
+        self.write(&staged, contents);
+        succeed(&mut self.command(&["install", "-m", "755", &staged, name]));
+        std::fs::remove_file(self.path(&staged)).unwrap();
+    }
+
     /// The rows of queries by SQLite's own shell, which leaves the database as it is.
     pub fn query(&self, database: &str, queries: &[&str]) -> Vec<String> {
         let mut shell = self.command(&["sqlite3", &format!("file:{database}?immutable=1")]);

@@ -169,7 +169,7 @@ impl Folder {
 
     /// The words that run a copy of Kymo as a user without privileges.
     pub fn unprivileged(&self) -> Vec<&'static str> {
-        std::fs::copy(KYMO, self.path("kymo")).unwrap();
+        succeed(&mut self.command(&["cp", KYMO, "kymo"]));
         let is_root = self.shell("chmod 777 .; id -u") == "0\n";
         let nobody = [
             "setpriv",
