@@ -17,8 +17,10 @@ const BATCH_CALLS: u32 = 256;
 const BATCH_BYTES: u64 = 1 << 30;
 /// A longer pause between two polls was the host's own, as when it is stopped, and counts as this.
 const MAX_COUNTED_PAUSE: Duration = Duration::from_millis(100);
-/// In this time, waiting kernels see the alarm and note whom they wait for.
-const ALARM_RESPONSE_TIME: Duration = Duration::from_millis(50);
+/// How often the host looks whether the waiting kernels have seen the alarm, and noted whom they wait for.
+const ALARM_POLL_PERIOD: Duration = Duration::from_millis(50);
+/// How many times it looks. On a busy GPU the kernels answer late, and a stream that hangs never does.
+const MAX_ALARM_POLLS: u32 = 40;
 
 /// Waits for all enqueued work, and returns when each rank's was seen to be done.
 pub fn synchronize(group: &GpuRanks) -> Result<Vec<Instant>, Error> {
@@ -74,7 +76,12 @@ fn await_marks(group: &GpuRanks) -> Result<Vec<Instant>, Error> {
 fn give_up(group: &GpuRanks) -> Error {
     let alarm = group.alarm;
     alarm.is_raised.store(1, SeqCst);
-    std::thread::sleep(ALARM_RESPONSE_TIME);
+    for _ in 0..MAX_ALARM_POLLS {
+        std::thread::sleep(ALARM_POLL_PERIOD);
+        if first_busy_rank(group).is_none() {
+            break;
+        }
+    }
     // Most ranks that are waited for only wait themselves, so one that does not is preferred.
     let missed =
         (0..group.size.ranks).filter(|rank| alarm.is_missed[*rank as usize].load(SeqCst) != 0);

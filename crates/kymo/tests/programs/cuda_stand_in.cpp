@@ -11,6 +11,7 @@
 #include <string.h>
 #include <time.h>
 #include <ucontext.h>
+#include <unistd.h>
 
 const unsigned FIBERS = 3, BLOCKS_AT_ONCE = 8;
 
@@ -27,7 +28,10 @@ static thread_local ucontext_t scheduler, fibers[FIBERS];
 #define __stcg(to, value) (*(to) = (value))
 #define atomicAdd __sync_fetch_and_add
 #define fence __sync_synchronize
-#define relax sched_yield
+
+// A kernel reads its clock once in 1,024 tries. On a busy host each yield gives a whole time slice
+// away, so that would take longer than the tests' timeouts. A short sleep does not.
+static void relax() { usleep(1); }
 
 static void __syncthreads() { swapcontext(&fibers[threadIdx.x], &scheduler); }
 
