@@ -35,17 +35,17 @@ pub trait Source: Sync {
 /// When a module is loaded.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Loading {
-    /// With the executable, so it is never unloaded.
+    /// The module came with the executable, so it is never unloaded.
     AtStart,
-    /// By `dlopen`.
+    /// The module was loaded by `dlopen`.
     Later,
 }
 
 /// How a process ends.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ending {
-    /// By `exit` or by a return from `main`. All exit handlers have run.
+    /// The program called `exit` or returned from `main`. All exit handlers have run.
     Normal,
-    /// By `_exit`, which runs no handlers.
+    /// The program called `_exit`, which runs no handlers.
     Immediate,
 }

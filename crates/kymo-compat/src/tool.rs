@@ -72,12 +72,19 @@ impl<'a> Tool<'a> {
     /// Says, once, what is not done as it was asked for.
     pub fn notice(&self, text: impl Display) {
         if self.pass.is_none() && self.said.borrow_mut().insert(text.to_string()) {
-            terminal::say(format_args!("notice: {text}"));
+            self.say(format_args!("notice: {text}"));
         }
     }
 
     pub fn warn(&self, text: impl Display) {
-        terminal::say(format_args!("warning: {text}"));
+        self.say(format_args!("warning: {text}"));
+    }
+
+    /// Prints a line on stderr, unless settings are only being checked.
+    fn say(&self, line: impl Display) {
+        if !self.is_dry {
+            terminal::say(line);
+        }
     }
 
     pub fn say_written(&self, path: &Path) {

@@ -44,10 +44,10 @@ pub enum Format {
 }
 
 impl Format {
-    /// Those that hold coverage.
+    /// The formats that hold coverage.
     pub const COVERAGE: [Self; 3] = [Self::Coverage, Self::CoverageText, Self::Lcov];
 
-    /// Those that hold causal experiments.
+    /// The formats that hold causal experiments.
     pub const CAUSAL: [Self; 2] = [Self::Causal, Self::Coz];
 
     /// What its file is called inside a run.

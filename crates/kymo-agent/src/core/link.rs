@@ -21,7 +21,7 @@ pub const FAILED: u32 = 3;
 
 /// One process's tie to one recorder.
 pub struct Link {
-    /// One of the four states above.
+    /// [`FORKED`], [`JOINING`], [`JOINED`] or [`FAILED`].
     pub state: AtomicU32,
     pub pid: u32,
     pub recorder_pid: u32,

@@ -23,7 +23,7 @@ use crate::core::{config, idle, interrupts};
 /// then maps a new one, so pointers that its thread inherited stay valid and stay zero.
 #[repr(C)]
 pub struct Process {
-    /// It comes first, so that [`link::CURRENT`] also points to the process.
+    /// The tie to the recorder. As the first field, it lets [`link::CURRENT`] point to the process too.
     link: Link,
     ring_count: usize,
     /// The address of the whole shared file, where rings cannot be mapped piece by piece.

@@ -66,7 +66,7 @@ impl Anchor {
         }
     }
 
-    /// Does that in one step, which also maps all that lies between for a moment.
+    /// Maps `bytes` from `file_offset` on in one step, which for a moment also maps all that lies between.
     fn map_near(self, file_offset: usize, bytes: usize) -> Result {
         let skipped = file_offset
             .checked_sub(self.file_offset)

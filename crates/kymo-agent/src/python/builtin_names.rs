@@ -18,7 +18,7 @@ static HAS_OVERFLOWED: AtomicBool = AtomicBool::new(false);
 /// Built-in functions have the numbers below this: their places in `DEFINITIONS`. Zero is none's.
 pub const NUMBERS: usize = 1 << 14;
 
-/// Its `PyMethodDef`, if it is such a function.
+/// An object's `PyMethodDef`, if it is a built-in function.
 pub unsafe fn definition(api: &Api, callee: Object) -> Option<Object> {
     // SAFETY: the caller passes a live object. The offsets are those of `m_ml` and `d_method`.
     unsafe {

@@ -80,7 +80,7 @@ impl Call<'_> {
         self.finish(describe)
     }
 
-    /// The same for a call that is only counted unless `has_succeeded`.
+    /// Records the call of a polling function if `has_succeeded`. A failed poll is only counted.
     pub fn poll(
         &mut self,
         has_succeeded: impl FnOnce(&Self, usize) -> bool,
@@ -144,7 +144,7 @@ impl Call<'_> {
         unsafe { *(self.place as *const usize) - 1 }
     }
 
-    /// One of a library that may call another, as MPI does UCX. The thunks pass the inner ones on.
+    /// Runs `record` for a library that may call another, as MPI does UCX. The inner calls are not recorded.
     #[inline(always)]
     pub fn outermost(&mut self, record: impl FnOnce(&mut Self) -> usize) -> usize {
         let outer = &own_calls().outer;

@@ -24,7 +24,7 @@ pub struct Callee {
 }
 
 impl Callee {
-    /// One that describes no function yet.
+    /// A callee that describes no function yet.
     pub const fn unused() -> Self {
         Self {
             key: AtomicU64::new(0),

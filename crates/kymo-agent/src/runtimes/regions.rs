@@ -46,7 +46,7 @@ pub fn pop(library: Library) {
     thread::record(RecordKind::Exit.site(FIRST_SLOT), library.number(), ticks());
 }
 
-/// The same where its start may have had no hook.
+/// Ends a library's innermost floating region, if it has one. Its start may have had no hook.
 pub fn pop_if_any(library: Library) {
     thread::record(
         RecordKind::Exit.site(FIRST_SLOT),

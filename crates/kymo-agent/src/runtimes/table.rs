@@ -12,19 +12,19 @@ use crate::causal::blocking;
 /// What a wrapper does. Arguments are counted from zero.
 #[derive(Clone, Copy)]
 pub enum Shape {
-    /// It is recorded unless another wrapped library calls it.
+    /// A call that is recorded unless another wrapped library makes it.
     Plain,
-    /// The same, with the argument that counts what it moves, and the bytes of one.
+    /// A plain call that moves data: the argument that counts the items, and the bytes of one item.
     Sized(u8, u8),
-    /// The same for a poll, which has failed if it returns zero.
+    /// A plain call that polls, and has failed if it returns zero.
     Progress,
-    /// It is named after the line that calls it.
+    /// A call whose region is named after the source line that makes it.
     AtCaller,
     Mpi(mpi::shape::Shape),
     Lock(locks::Shape),
     Causal(blocking::Shape),
     Marker(MarkerKind),
-    /// It tells profilers to record, or not to.
+    /// A call that tells profilers to record (true) or to pause.
     Switch(bool),
     Parallel,
     Task,
@@ -50,7 +50,7 @@ pub struct Table {
 pub struct Function {
     pub table: &'static Table,
     pub shape: &'static Shape,
-    /// Its name after the table's prefix.
+    /// The function's name after the table's prefix.
     pub word: &'static str,
     pub mpi_form: Form,
 }
@@ -67,7 +67,7 @@ impl Function {
         ..Self::IMPLICIT_TASK
     };
 
-    /// Its arguments beyond the six that registers hold.
+    /// The most arguments that the function takes beyond the six in registers.
     pub fn most_stack_words(&self) -> usize {
         match (self.table.library, self.shape) {
             (_, Shape::Causal(blocking::Shape::Any)) => 1,

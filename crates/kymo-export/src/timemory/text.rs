@@ -92,7 +92,7 @@ fn rows(profile: &TimemoryProfile, metric: &Metric) -> impl Iterator<Item = [Str
 }
 
 impl TimemoryProfile<'_> {
-    /// The same as tables.
+    /// Writes one metric, or all, as text tables.
     pub fn write_text(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
         write(self, only, out)
     }

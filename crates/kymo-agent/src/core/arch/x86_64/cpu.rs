@@ -121,18 +121,15 @@ pub fn stack_pointer(registers: &Registers) -> usize {
 
 /// Where a signal has interrupted the thread.
 pub fn context_pc(context: &libc::ucontext_t) -> u64 {
-    context
-        .uc_mcontext
-        .gregs
-        .get(libc::REG_RIP as usize)
-        .map_or(0, |it| *it as u64)
+    saved_register(context, libc::REG_RIP)
 }
 
 /// The stack pointer that `setcontext` will restore.
 pub fn context_stack(context: &libc::ucontext_t) -> u64 {
-    context
-        .uc_mcontext
-        .gregs
-        .get(libc::REG_RSP as usize)
-        .map_or(0, |it| *it as u64)
+    saved_register(context, libc::REG_RSP)
+}
+
+fn saved_register(context: &libc::ucontext_t, register: c_int) -> u64 {
+    let saved = context.uc_mcontext.gregs.get(register as usize);
+    saved.map_or(0, |value| *value as u64)
 }

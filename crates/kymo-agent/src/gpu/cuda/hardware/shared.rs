@@ -19,7 +19,7 @@ pub const MAX_DEVICES: usize = 64;
 
 pub static PROFILER: AtomicPtr<Profiler> = AtomicPtr::new(null_mut());
 
-/// By ordinal: the context through which a device is measured, which is the first one on it.
+/// The CUDA context through which each device is measured, by its ordinal: the first one made on it.
 pub static CONTEXTS: [AtomicUsize; MAX_DEVICES] = [const { AtomicUsize::new(0) }; MAX_DEVICES];
 
 /// Whether measuring is over. It cannot start again, as contexts are seen only as they are made.
