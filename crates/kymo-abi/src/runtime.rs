@@ -24,6 +24,8 @@ notices! {
         Nameless = 1,
         /// The program has an OpenMP tool of its own.
         OtherOpenMpTool = 2,
+        /// The program has a Kokkos from 3.4 to 3.6, which loads the agent only under `--kokkos`.
+        OldKokkos = 3,
     }
 }
 

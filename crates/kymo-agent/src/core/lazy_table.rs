@@ -25,6 +25,12 @@ impl<T: Sync> LazyTable<T> {
         unsafe { table.as_ref() }
     }
 
+    /// The table, if [`Self::get`] has mapped it.
+    pub fn get_if_mapped(&self) -> Option<&T> {
+        // SAFETY: it is null, or a mapping that started as zeros and is never unmapped.
+        unsafe { self.0.load(Acquire).as_ref() }
+    }
+
     #[cold]
     fn map(&self) -> *mut T {
         let Ok(address) = sys::map_private(0, size_of::<T>()) else {

@@ -11,6 +11,7 @@ pub mod config;
 pub mod connection;
 pub mod errno;
 pub mod executable;
+pub mod extra_rings;
 pub mod idle;
 pub mod interrupts;
 pub mod lazy_table;

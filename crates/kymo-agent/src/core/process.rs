@@ -10,9 +10,13 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use kymo_abi::handshake::{ControlRequest, Hello};
-use kymo_abi::shared::{Header, MAX_RINGS, left_out, ring_bytes, ring_offset};
+use kymo_abi::shared::{
+    HEADER_BYTES, HEADER_RINGS, Header, MAX_RINGS, left_out, ring_bytes, ring_offset, starts_block,
+};
 
 use crate::core::connection::Connection;
+use crate::core::extra_rings::ExtraRings;
+use crate::core::lazy_table::LazyTable;
 use crate::core::link::{self, FAILED, FORKED, JOINED, JOINING, Link};
 use crate::core::ring::Writer;
 use crate::core::ring_memory::{self, Anchor};
@@ -26,13 +30,14 @@ pub struct Process {
     /// The tie to the recorder. As the first field, it lets [`link::CURRENT`] point to the process too.
     link: Link,
     ring_count: usize,
-    /// The address of the whole shared file, where rings cannot be mapped piece by piece.
+    /// The address of the shared file up to its blocks, where rings cannot be mapped piece by piece.
     whole_file: Option<NonZeroUsize>,
     has_admitted_tracer: AtomicBool,
 
     /// For threads that come when every ring is taken. It only counts.
     ringless: Writer,
-    writers: [Writer; MAX_RINGS],
+    writers: [Writer; HEADER_RINGS],
+    extra: LazyTable<ExtraRings>,
 }
 
 impl Deref for Process {
@@ -91,14 +96,19 @@ pub fn stay_idle_after_fork() -> bool {
 /// # Safety
 /// The process has only the calling thread.
 pub unsafe fn forget_parent() {
-    if current().is_some_and(|inherited| inherited.pid != 0 && inherited.pid != sys::pid()) {
-        // SAFETY: all zero is a valid `Process`, and no other thread can be using it.
-        unsafe {
-            link::CURRENT
-                .load(Acquire)
-                .cast::<Process>()
-                .write_bytes(0, 1)
-        };
+    let Some(inherited) = current().filter(|process| process.pid != 0 && process.pid != sys::pid())
+    else {
+        return;
+    };
+    // SAFETY: all zero is valid for both types, and no other thread can be using them.
+    unsafe {
+        if let Some(extra) = inherited.extra.get_if_mapped() {
+            core::ptr::from_ref(extra).cast_mut().write_bytes(0, 1);
+        }
+        link::CURRENT
+            .load(Acquire)
+            .cast::<Process>()
+            .write_bytes(0, 1);
     }
 }
 
@@ -252,7 +262,7 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
     // SAFETY: both mappings are new and ours alone, and a zeroed `Process` is valid.
     unsafe {
         // Each ring is mapped from this header when it is claimed, and inherits the advice.
-        let (bytes, access) = (ring_offset(0), libc::PROT_READ | libc::PROT_WRITE);
+        let (bytes, access) = (HEADER_BYTES, libc::PROT_READ | libc::PROT_WRITE);
         let shared = syscall!(SYS_mmap, 0, bytes, access, libc::MAP_SHARED, file.0)?;
         for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
             let _ = syscall!(SYS_madvise, shared, bytes, advice);
@@ -268,8 +278,9 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
         let header = &*(shared as *const Header);
         process.link = Link::new(header, connection.recorder_pid, wiped_on_fork);
         process.ring_count = ring_count;
+        let bytes_before_blocks = ring_offset(ring_count.min(HEADER_RINGS));
         process.whole_file =
-            ring_memory::map_whole_if_needed(&file, ring_offset(ring_count), process.header());
+            ring_memory::map_whole_if_needed(&file, bytes_before_blocks, process.header());
         process.ringless.only_count(&process.header().ringless);
         link::CURRENT.store(private as *mut Link, Release);
         STOPPED.store(false, Relaxed);
@@ -324,16 +335,30 @@ impl Process {
         let lives = || match self.recorder_pid {
             // It is outside our PID namespace. It ignores this request, which asks for nothing.
             0 => Connection::open()
-                .and_then(|it| it.send(&ControlRequest { command: u64::MAX }))
+                .and_then(|connection| connection.send(&ControlRequest { command: u64::MAX }))
                 .is_ok(),
             pid => !sys::thread_is_gone(pid, pid),
         };
         self.header().closed.load(Relaxed) == 0 && lives()
     }
 
+    /// Whether the writer is of this process, and not of its parent or of an earlier recording.
     pub fn owns(&self, writer: &Writer) -> bool {
-        self.writers.as_ptr_range().contains(&(writer as _))
+        let is_among = |writers: &[Writer]| writers.as_ptr_range().contains(&(writer as _));
+        is_among(&self.writers)
+            || is_among(self.extra_writers())
             || core::ptr::eq(writer, &self.ringless)
+    }
+
+    fn extra_writers(&self) -> &[Writer] {
+        self.extra
+            .get_if_mapped()
+            .map_or(&[], |extra| &extra.writers)
+    }
+
+    /// The writers of the first `count` rings.
+    fn first_writers(&self, count: usize) -> impl Iterator<Item = &Writer> {
+        self.writers.iter().chain(self.extra_writers()).take(count)
     }
 
     /// Sends every thread to the slow path, where it finds the process that has replaced this one.
@@ -351,9 +376,7 @@ impl Process {
 
     /// Keeps the probe off the first `count` rings.
     fn bar_writers(&self, count: usize) {
-        self.writers
-            .iter()
-            .take(count)
+        self.first_writers(count)
             .chain([&self.ringless])
             .for_each(Writer::bar);
     }
@@ -364,12 +387,13 @@ impl Process {
         let tid = sys::tid();
         let used = self.header().rings_used.load(Relaxed) as usize;
         let reuse = |also_unretired| {
-            self.writers
-                .iter()
-                .take(used)
-                .find(|it| it.take_over(self.pid, tid, also_unretired))
+            self.first_writers(used)
+                .find(|writer| writer.take_over(self.pid, tid, also_unretired))
         };
+        // Finding threads that ended without their destructors takes a system call for each ring.
+        // That is worth it only to save a new block, or when no ring is left.
         reuse(false)
+            .or_else(|| starts_block(used).then(|| reuse(true)).flatten())
             .or_else(|| self.unused_ring(tid))
             .or_else(|| reuse(true))
             .unwrap_or(&self.ringless)
@@ -378,34 +402,56 @@ impl Process {
     fn unused_ring(&'static self, tid: u32) -> Option<&'static Writer> {
         let header = self.header();
         let next = |used: u32| ((used as usize) < self.ring_count).then_some(used + 1);
-        let index = header.rings_used.fetch_update(AcqRel, Acquire, next).ok()? as usize;
-        let writer = self.writers.get(index)?;
-        // The nearer the anchor, the less is mapped in passing.
-        let earlier = self
-            .writers
-            .get(..index)?
-            .iter()
-            .rev()
-            .find_map(|ring| ring.memory.anchor());
-        let anchor = earlier.unwrap_or(Anchor::of_header(header));
-        if let Some(file) = self.whole_file {
-            writer
-                .memory
-                .open_mapped(file.get() + ring_offset(index), ring_bytes(index));
-        } else if writer
-            .memory
-            .open(anchor, ring_offset(index), header)
-            .is_err()
-        {
+        let index = header.rings_used.fetch_update(AcqRel, Acquire, next).ok()?;
+        let opened = self.open_ring(index as usize, tid);
+        if opened.is_err() {
             // A later thread may try this ring again.
-            let _ =
-                header
-                    .rings_used
-                    .compare_exchange(index as u32 + 1, index as u32, AcqRel, Relaxed);
+            let _ = header
+                .rings_used
+                .compare_exchange(index + 1, index, AcqRel, Relaxed);
             header.left_out.fetch_or(left_out::NO_MEMORY, Relaxed);
-            return None;
         }
-        writer.open(header.rings.get(index)?, ring_bytes(index), tid);
-        Some(writer)
+        opened.ok()
+    }
+
+    /// Maps ring `index`, and hands it to the thread `tid`.
+    fn open_ring(&'static self, index: usize, tid: u32) -> Result<&'static Writer> {
+        let header = self.header();
+        // The nearer the anchor, the less is mapped in passing.
+        let mut earlier = self.writers.iter().take(index).rev();
+        let anchor = earlier
+            .find_map(|writer| writer.memory.anchor())
+            .unwrap_or(Anchor::of_header(header));
+        let (Some(writer), Some(control)) = (self.writers.get(index), header.rings.get(index))
+        else {
+            return self.map_extra()?.open(index, tid, anchor, header);
+        };
+        match self.whole_file {
+            Some(file) => writer
+                .memory
+                .open_mapped(file.get() + ring_offset(index), ring_bytes(index)),
+            None => writer.memory.open(anchor, ring_offset(index), header)?,
+        }
+        writer.open(control, ring_bytes(index), tid);
+        Ok(writer)
+    }
+
+    /// The writers of the rings in blocks. Like the process itself, they read as zero in a forked child.
+    fn map_extra(&self) -> Result<&ExtraRings> {
+        let extra = self.extra.get().ok_or(libc::ENOMEM)?;
+        // Each thread gives the advice, so that it holds before any of them uses its writer.
+        // SAFETY: the mapping is private and anonymous, and all zero is valid for it.
+        let advised = unsafe {
+            syscall!(
+                SYS_madvise,
+                core::ptr::from_ref(extra),
+                size_of::<ExtraRings>(),
+                libc::MADV_WIPEONFORK
+            )
+        };
+        if self.wiped_on_fork {
+            advised?;
+        }
+        Ok(extra)
     }
 }

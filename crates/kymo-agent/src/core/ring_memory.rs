@@ -25,9 +25,9 @@ const MAX_SKIPPED_BYTES: usize = 1 << 20;
 /// A part of the shared file that stays mapped for good, from which later parts can be reached.
 #[derive(Clone, Copy)]
 pub struct Anchor {
-    address: usize,
-    file_offset: usize,
-    bytes: usize,
+    pub address: usize,
+    pub file_offset: usize,
+    pub bytes: usize,
 }
 
 impl Anchor {
@@ -41,7 +41,7 @@ impl Anchor {
     }
 
     /// Maps `bytes` of the file from `file_offset` on, which is not before this anchor.
-    fn map(self, file_offset: usize, bytes: usize) -> Result {
+    pub fn map(self, file_offset: usize, bytes: usize) -> Result {
         let mut from = self;
         loop {
             let next_offset = from.file_offset + MAX_SKIPPED_BYTES;

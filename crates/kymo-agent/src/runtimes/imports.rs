@@ -10,7 +10,7 @@ use kymo_abi::lifecycle::CoreNotice;
 use kymo_abi::runtime::Library;
 
 use super::table::{Function, Table};
-use super::{mpi, wrappers};
+use super::{mpi, old_kokkos, wrappers};
 use crate::core::sys::{self, PAGE, syscall};
 use crate::core::{config, process, thread};
 use crate::gpu::cuda;
@@ -65,6 +65,9 @@ fn wrap(module: &Module) {
             process::allow_for_records();
         }
         redirect_for_rocm(module, &import);
+        if import.name == b"getenv" {
+            redirect_getenv(module, &import);
+        }
         if import.name.starts_with(b"cupti") {
             redirect_cupti(module, &import);
         }
@@ -144,6 +147,16 @@ fn redirect_for_rocm(module: &Module, import: &Import) {
         if let Err(error) = unsafe { store(module, import.slot(), wrapper) } {
             thread::notify(CoreNotice::Unwrapped, error as u64);
         }
+    }
+}
+
+/// Points an import of `getenv` at the wrapper through which an old Kokkos finds the agent.
+fn redirect_getenv(module: &Module, import: &Import) {
+    let find_real = || definition(module, import, |_| true);
+    if let Some(wrapper) = old_kokkos::getenv_wrapper(module, find_real) {
+        // Few such modules hold a Kokkos, so a failure is no reason for a gap.
+        // SAFETY: the wrapper has the type of `getenv`.
+        let _ = unsafe { store(module, import.slot(), wrapper) };
     }
 }
 

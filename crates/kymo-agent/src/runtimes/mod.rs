@@ -9,6 +9,7 @@ mod kokkos;
 mod locks;
 mod mpi;
 pub mod names;
+mod old_kokkos;
 mod ompt;
 mod polls;
 mod regions;

@@ -85,7 +85,7 @@ pub struct RecordingFlags {
     /// Record waits for mutexes, read-write and spin locks, condition variables and barriers
     #[arg(long)]
     locks: bool,
-    /// Also hook into a Kokkos older than version 4
+    /// Also hook into a Kokkos from 3.4 to 3.6
     #[arg(long)]
     kokkos: bool,
     /// Record only these ranks of a parallel job, such as 0,4-7

@@ -72,7 +72,7 @@ pub struct Options {
     pub torch: bool,
     /// Whether waits for pthread's locks are recorded.
     pub locks: bool,
-    /// Whether Kokkos is also told of Kymo in the way of its versions before 4.
+    /// Whether Kokkos is also told of Kymo in the way of its versions before 3.7.
     pub old_kokkos: bool,
     /// The parallel job that this recorder is a rank of, if any.
     pub job: Option<Job>,

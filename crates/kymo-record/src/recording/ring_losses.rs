@@ -33,7 +33,7 @@ impl RingLosses {
             part,
             "lost_events",
             self.lost_events,
-            "events were lost: the recorder was stopped or stuck, or a process had over 4,096 \
+            "events were lost: the recorder was stopped or stuck, or a process had over 131,072 \
              threads. Write to faster storage, or trace fewer functions",
         );
         add_counted_gap(

@@ -9,7 +9,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use kymo_abi::record::{RECORD_BYTES, RingRecord};
-use kymo_abi::shared::{Header, MAX_RINGS, RingControl, ring_bytes, ring_offset};
+use kymo_abi::shared::{
+    HEADER_BYTES, Header, MAX_RINGS, RingControl, control_offset, ring_bytes, ring_offset,
+};
 use memmap2::{MmapOptions, MmapRaw, RemapOptions, UncheckedAdvice};
 use rustix::fs::{SealFlags, fcntl_get_seals, fstat};
 
@@ -32,7 +34,7 @@ impl RingMemory {
         {
             return Err(io::Error::other("its shared memory is not sealed"));
         }
-        let mapping = MmapOptions::new().len(ring_offset(0)).map_raw(file)?;
+        let mapping = MmapOptions::new().len(HEADER_BYTES).map_raw(file)?;
         Ok(Self {
             mapping,
             mapped_rings: 0,
@@ -57,7 +59,7 @@ impl RingMemory {
     /// How much of the process's address space the header and the rings take.
     pub fn bytes_in_process(&self) -> u64 {
         let rings = self.header().mapped_ring_bytes.load(Relaxed);
-        rings.saturating_add(ring_offset(0) as u64)
+        rings.saturating_add(HEADER_BYTES as u64)
     }
 
     /// The flags and counts that the process and the recorder exchange.
@@ -79,31 +81,37 @@ impl RingMemory {
             let start = self.mapping.as_ptr().add(ring_offset(index));
             std::slice::from_raw_parts(start.cast(), ring_bytes(index) / RECORD_BYTES)
         };
-        Ring {
-            control: &self.header().rings[index],
-            records,
-        }
+        // SAFETY: a ring's control lies before it in the mapping, aligned, and consists of atomics.
+        let control = unsafe { &*self.mapping.as_ptr().add(control_offset(index)).cast() };
+        Ring { control, records }
     }
 
     /// Gives back the rings' memory, which a process that runs on would otherwise keep.
     pub fn free_rings(&self) {
-        let (start, end) = (ring_offset(0), ring_offset(self.mapped_rings));
-        // SAFETY: the rings then read as zeros, and nothing that is read from them is trusted.
-        let _ = unsafe {
-            self.mapping
-                .unchecked_advise_range(UncheckedAdvice::Remove, start, end - start)
-        };
+        // The controls between the blocks must stay, as writers compute addresses from them.
+        for index in 0..self.mapped_rings {
+            // SAFETY: the ring then reads as zeros, and nothing that is read from it is trusted.
+            let _ = unsafe {
+                self.mapping.unchecked_advise_range(
+                    UncheckedAdvice::Remove,
+                    ring_offset(index),
+                    ring_bytes(index),
+                )
+            };
+        }
     }
 
     /// How many events the process's threads have dropped, for lack of room or of a ring.
     pub fn lost_events(&self) -> u64 {
         let header = self.header();
-        let controls = header.rings[..self.claimed_rings()]
-            .iter()
-            .chain([&header.ringless]);
-        controls
-            .map(|control| control.lost.load(Relaxed))
-            .fold(0, u64::saturating_add)
+        let mut lost = header.ringless.lost.load(Relaxed);
+        for index in 0..self.claimed_rings() {
+            let mapped_control = (index < self.mapped_rings).then(|| self.ring(index).control);
+            if let Some(control) = mapped_control.or(header.rings.get(index)) {
+                lost = lost.saturating_add(control.lost.load(Relaxed));
+            }
+        }
+        lost
     }
 }
 

@@ -44,6 +44,13 @@ fn two_hundred_threads_at_once_and_ten_thousand_in_turn() {
 }
 
 #[test]
+fn nine_thousand_threads_at_once() {
+    let folder = Folder::with("many_threads.c");
+    let recorded = folder.trace(&["./app"]);
+    assert_eq!(recorded.region("in_child", "calls"), 7);
+}
+
+#[test]
 fn deep_recursion() {
     let folder = Folder::with("endings.c");
     assert_eq!(folder.trace(&["./app", "deep"]).nesting().depth, 200_003);

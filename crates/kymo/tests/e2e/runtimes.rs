@@ -90,7 +90,21 @@ fn kokkos_is_recorded_through_its_hooks() {
     );
     assert_eq!(recorded.nesting().callers("fill [for]"), ["step"]);
     recorded.assert_no_gap("pop(s)");
-    folder.record_unchanged(&[], &["./app"]);
+    // Debian's Kokkos is 3.4.
+    folder
+        .record_unchanged(&[], &["./app"])
+        .assert_gap("add --kokkos");
+}
+
+#[test]
+fn other_versions_of_kokkos_need_no_flag() {
+    for compiler in ["cc -O2 -s", "cc -O2 -s -DNEW -Wl,-z,now"] {
+        let folder = Folder::new();
+        folder.compile(compiler, "kokkos_stand_in.c", "app");
+        let recorded = folder.record_unchanged(&[], &["./app"]);
+        assert_eq!(names_of(&recorded, "kokkos"), ["step|1"], "{compiler}");
+        recorded.assert_no_gap("Kokkos");
+    }
 }
 
 #[test]

@@ -23,7 +23,7 @@ use super::proxy::Proxy;
 use crate::error::Error;
 
 const KOKKOS_VARIABLE: &str = "KOKKOS_TOOLS_LIBS";
-/// The variable by which Kokkos before version 4 loads a tool.
+/// The variable by which Kokkos before 3.7 loads a tool.
 const OLD_KOKKOS_VARIABLE: &str = "KOKKOS_PROFILE_LIBRARY";
 const ASAN_VARIABLE: &str = "ASAN_OPTIONS";
 
@@ -32,7 +32,7 @@ pub struct AgentSettings<'a> {
     /// The path of the agent's library.
     pub agent: &'a Path,
     pub config: &'a AgentConfig<String>,
-    /// Whether the variable for Kokkos before version 4 is set too.
+    /// Whether the variable for Kokkos before 3.7 is set too.
     pub old_kokkos: bool,
 }
 

@@ -123,6 +123,11 @@ impl Source for RuntimeSource {
             Annotation::ID => annotate(message, sender, recording)?,
             RuntimeNotice::ID => match message.notice()?.0 {
                 RuntimeNotice::Nameless => self.nameless_regions += 1,
+                RuntimeNotice::OldKokkos => recording.part.add_gap(Gap::new(
+                    "old_kokkos",
+                    "Kokkos's regions are not recorded, as its versions 3.4 to 3.6 abort if they \
+                     are given Kymo beside a tool of the program's own. If it has none, add --kokkos",
+                )),
                 RuntimeNotice::OtherOpenMpTool => recording.part.add_gap(Gap::new(
                     "other_openmp_tool",
                     "OpenMP's regions are not recorded, as the program has an OMPT tool of its \
