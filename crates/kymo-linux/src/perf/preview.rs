@@ -101,17 +101,34 @@ impl Preview {
 
     /// Whether any word in the last sample's stack lies in `values`.
     pub fn stack_holds(&self, values: &[Range<u64>]) -> bool {
-        let start = self.stack.start;
-        let room = self.stack.end - start;
-        if room == 0 {
-            return false;
-        }
+        self.stack_words()
+            .any(|word| values.iter().any(|range| range.contains(&word)))
+    }
+
+    /// Whether the last sample has a stack, and `later`, a later copy from the same address, is the
+    /// same as far as both reach.
+    pub fn stack_equals(&self, later: &[u8]) -> bool {
+        let later_words = later
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_le_bytes(*word));
+        let mut pairs = self.stack_words().zip(later_words).peekable();
+        pairs.peek().is_some() && pairs.all(|(sampled, later)| sampled == later)
+    }
+
+    /// The words of the last sample's stack, from its stack pointer up.
+    fn stack_words(&self) -> impl Iterator<Item = u64> {
+        let Range { start, end } = self.stack;
         // The number of bytes that were copied follows the room for them.
-        let copied = self.memory.word(start + room).min(room);
-        (0..copied).step_by(8).any(|offset| {
-            let word = self.memory.word(start + offset);
-            values.iter().any(|range| range.contains(&word))
-        })
+        let copied = if start < end {
+            self.memory.word(end).min(end - start)
+        } else {
+            0
+        };
+        (start..start + copied)
+            .step_by(8)
+            .map(|position| self.memory.word(position))
     }
 
     /// Whether the ring's owner should drain it without delay.

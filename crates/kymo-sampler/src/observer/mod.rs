@@ -313,6 +313,7 @@ impl Observer {
             self.end_threads(time, |other| other.pid == pid && other.tid != tid);
         }
         self.end_image(pid, time);
+        self.threads.replace_program(tid);
         self.readers.set_process(pid, None);
         self.processes.live.entry(pid).or_default().reload_at = are_polled.then_some(0);
         let (name, arguments) = proc::command(pid).unwrap_or((name, Vec::new()));

@@ -126,6 +126,12 @@ struct Wakes {
     late: u32,
 }
 
+/// How the reading of one sample went, by the [`Snapshot`] that it gave.
+struct Reading {
+    has_all_frames: bool,
+    is_late_but_unmoved: bool,
+}
+
 /// The state of the reader's thread.
 struct Reader {
     cpu: u32,
@@ -185,12 +191,19 @@ impl Reader {
         let ran_on = sample
             .off_since
             .map_or(delay, |since| since.saturating_sub(sample.time));
-        let has_preempted =
-            self.is_preempting && !sample.has_blocked && ran_on < PROMPT_NS && delay < MIGRATION_NS;
-        self.serve(sample, if has_preempted { u64::MAX } else { 0 });
+        let is_prompt = !sample.has_blocked && ran_on < PROMPT_NS && delay < MIGRATION_NS;
+        let still_until = if self.is_preempting && is_prompt {
+            u64::MAX
+        } else {
+            0
+        };
+        let reading = self.serve(sample, still_until);
+        let has_preempted = self.is_preempting && (is_prompt || reading.is_late_but_unmoved);
         if has_preempted {
             // The way back to the thread takes about as long as the way here.
             let cost_ns = clock::now().saturating_sub(sample.time) + delay;
+            // After a longer delay, the thread may have been running on another CPU.
+            let cost_ns = cost_ns.min(2 * MIGRATION_NS);
             self.shared.cost_ns.fetch_add(cost_ns, Relaxed);
         }
         // Most kernels finish a system call before they switch, so those samples prove nothing.
@@ -227,6 +240,11 @@ impl Reader {
         (wakes.count, wakes.late) = (0, 0);
         let should_preempt = self.may_preempt && (!has_failed || self.other_cpus.is_empty());
         if std::mem::replace(&mut self.is_preempting, should_preempt) != should_preempt {
+            tracing::debug!(
+                cpu = self.cpu,
+                should_preempt,
+                "a Python reader changes its way"
+            );
             self.listen();
         }
     }
@@ -255,8 +273,8 @@ impl Reader {
             let is_late = clock::now() > sample.time + PROMPT_NS;
             // The thread stands still until the interrupt returns. A wake-up takes that long and
             // then a second interrupt and a switch, so half of its time is a safe bound.
-            let is_read = self.serve(sample, sample.time + self.wakes.fastest_ns / 2);
-            recent = recent << 1 | u128::from(is_late || !is_read);
+            let reading = self.serve(sample, sample.time + self.wakes.fastest_ns / 2);
+            recent = recent << 1 | u128::from(is_late || !reading.has_all_frames);
             served = served.saturating_add(1);
         }
         self.samples.steady_count = 0;
@@ -294,20 +312,22 @@ impl Reader {
         None
     }
 
-    /// Takes a sample's snapshot, and says whether that has all frames. The thread stands still
-    /// until the time `still_until`.
-    fn serve(&mut self, sample: LatestSample, still_until: u64) -> bool {
+    /// Takes a sample's snapshot. The thread stands still until the time `still_until`.
+    fn serve(&mut self, sample: LatestSample, still_until: u64) -> Reading {
         let snapshot =
             self.frames
                 .snapshot(&self.shared, &self.samples.preview, sample, still_until);
-        let is_read = snapshot.as_ref().is_some_and(Snapshot::has_inner_frames);
+        let reading = Reading {
+            has_all_frames: snapshot.as_ref().is_some_and(Snapshot::has_inner_frames),
+            is_late_but_unmoved: snapshot.as_ref().is_some_and(Snapshot::is_late_but_unmoved),
+        };
         if let Some(snapshot) = snapshot {
             self.shared
                 .add_snapshot(sample.task.tid, sample.time, snapshot);
         }
         self.shared.readings.fetch_add(1, Relaxed);
         self.progress.served_until.store(sample.time, Release);
-        is_read
+        reading
     }
 }
 

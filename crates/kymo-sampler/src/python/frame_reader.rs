@@ -70,6 +70,7 @@ impl FrameReader {
             delay = Some(Delay {
                 has_inner_frames,
                 has_blocked,
+                is_stack_unchanged: preview.stack_equals(&stack_bytes),
                 ran_on_ns,
                 stack_start: sample.stack_pointer,
                 stack_bytes,

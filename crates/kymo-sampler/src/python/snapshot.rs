@@ -1,7 +1,8 @@
 //! The Python frames that were read for one sample, and the test of whether they belong to it.
 //!
 //! The frames are read from the process's heap just after the sample. If the thread has run on
-//! meanwhile, they are trusted only if its native stack shows that it was still in the same call.
+//! meanwhile, they are trusted only if its native stack shows that it was still in the same call,
+//! or had not moved at all.
 
 use super::merging::{NativeFrame, ReturnSlot};
 use super::process::PythonStack;
@@ -25,7 +26,10 @@ pub struct Delay {
     pub has_inner_frames: bool,
     /// Whether it has begun to wait since the sample.
     pub has_blocked: bool,
-    /// How long it has run since the sample.
+    /// Whether its native stack is still the sample's, byte for byte. It has then most likely stood
+    /// still, and only the way from the interrupt to the reader was slow, as on a busy virtual machine.
+    pub is_stack_unchanged: bool,
+    /// How long it has been on its CPU since the sample.
     pub ran_on_ns: u64,
     /// The sample's stack pointer.
     pub stack_start: u64,
@@ -53,6 +57,13 @@ impl Snapshot {
             .is_none_or(|delay| delay.has_inner_frames)
     }
 
+    /// Whether the reading was late, but shows that the thread had not moved.
+    pub fn is_late_but_unmoved(&self) -> bool {
+        self.delay.as_ref().is_some_and(|delay| {
+            delay.is_stack_unchanged && delay.has_inner_frames && !delay.has_blocked
+        })
+    }
+
     /// Compares the snapshot with the native frames of its sample, which come innermost first.
     pub fn fit(&self, native: &[NativeFrame]) -> Fit {
         self.delay
@@ -67,7 +78,9 @@ impl Delay {
         match (self.has_blocked, is_in_same_call) {
             (false, _) if !self.has_inner_frames => Fit::OuterFrames,
             (true, _) if !self.has_inner_frames => Fit::Unrelated,
-            (false, None) if self.ran_on_ns > MAX_RUN_ON_NS => Fit::Late,
+            (false, None) if self.ran_on_ns > MAX_RUN_ON_NS && !self.is_stack_unchanged => {
+                Fit::Late
+            }
             (false, None | Some(true)) => Fit::Confirmed,
             (false, Some(false)) => Fit::Unrelated,
             // A system call that was sampled as it ran may then have waited.
@@ -134,6 +147,7 @@ mod tests {
         Delay {
             has_inner_frames: true,
             has_blocked,
+            is_stack_unchanged: false,
             ran_on_ns: 0,
             stack_start: 0,
             stack_bytes,
@@ -154,14 +168,15 @@ mod tests {
     }
 
     #[test]
-    fn only_a_native_call_can_confirm_frames_that_were_read_long_after() {
+    fn only_a_native_call_or_an_unchanged_stack_can_confirm_frames_that_were_read_long_after() {
         let stack_bytes = [9u64, 1, 2]
             .iter()
             .flat_map(|word| word.to_le_bytes())
             .collect();
-        let delay = Delay {
+        let mut delay = Delay {
             has_inner_frames: true,
             has_blocked: false,
+            is_stack_unchanged: false,
             ran_on_ns: 3_000_000,
             stack_start: 0,
             stack_bytes,
@@ -172,6 +187,11 @@ mod tests {
         );
         assert_eq!(
             delay.fit(&frames(&[Foreign, Interpreter, Evaluator])),
+            Fit::Confirmed
+        );
+        delay.is_stack_unchanged = true;
+        assert_eq!(
+            delay.fit(&frames(&[Interpreter, Evaluator, Foreign])),
             Fit::Confirmed
         );
     }

@@ -148,6 +148,13 @@ impl ChildClocks {
         }
     }
 
+    /// Forgets the children of a thread that has called `exec`. A launcher's script may start many
+    /// short commands, and the program that replaces it should not pay for their clock.
+    pub fn replace_program(&mut self, tid: u32) {
+        self.close(tid);
+        self.demands.remove(&tid);
+    }
+
     /// Opens and closes clocks, and draws new periods.
     /// `has_clock` tells whether a thread has inherited one that is still open.
     pub fn update(&mut self, session: &Session, program_ns: u64, has_clock: impl Fn(u32) -> bool) {
@@ -256,4 +263,25 @@ impl ChildClocks {
 /// all shorter ones.
 fn period_at(fraction: f64, periods: &Range<u64>) -> u64 {
     periods.start.max((fraction * periods.end as f64) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launchers_short_children_do_not_count_for_the_program_that_replaces_it() {
+        let mut clocks = ChildClocks::new(1_000_000);
+        for tid in 2..10 {
+            let ended = EndedThread {
+                tid,
+                parent: Some(Parent { tid: 1, started: 0 }),
+                short_running_ns: Some(500_000),
+            };
+            clocks.end_thread(ended, 0);
+        }
+        assert!(clocks.demands[&1].is_met(4_000_000));
+        clocks.replace_program(1);
+        assert!(clocks.demands.is_empty());
+    }
 }

@@ -414,6 +414,13 @@ impl Threads {
         }
     }
 
+    /// Takes in that a thread has called `exec`.
+    pub fn replace_program(&mut self, tid: u32) {
+        if let Some(clocks) = &mut self.child_clocks {
+            clocks.replace_program(tid);
+        }
+    }
+
     /// Closes all second clocks, whose samples cannot be weighed without records of switches.
     pub fn close_child_clocks(&mut self) {
         if let Some(clocks) = &mut self.child_clocks {
