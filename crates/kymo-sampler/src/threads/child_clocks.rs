@@ -27,7 +27,7 @@ const WINDOW_PERIODS: u64 = 200;
 const MIN_PARENT_AGE_NS: u64 = 5_000_000;
 /// A shorter period would leave a thread little time between interrupts. In a virtual machine
 /// they can also come tens of microseconds late, and ticks could not be told apart.
-const MIN_PERIOD_NS: u64 = 64_000;
+const MIN_PERIOD_NS: u64 = 32_000;
 /// Long-lived children keep the clock until it is closed, which happens after this many samples.
 const MAX_WASTED_SAMPLES: u32 = 32;
 /// Each CPU has an event, and each change of a period interrupts the clock's thread. So a round
