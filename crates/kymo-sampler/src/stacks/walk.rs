@@ -13,6 +13,7 @@ use kymo_symbols::{CallTarget, Registers, StackMemory, UnwindRule};
 
 use crate::python::{ReturnSlot, Role};
 use crate::stacks::address_space::{AddressSpace, CodeSite};
+use crate::stacks::modules::ModuleKind;
 use crate::stacks::paths::{Marker, Paths};
 
 /// A deeper stack is truncated.
@@ -109,7 +110,9 @@ impl<'a> Walk<'a> {
                 self.registers = *own;
                 let found = match tabled {
                     Some(rule) => self.search(&site, rule, memory),
-                    None => self.guess(&site, memory),
+                    None => self
+                        .leave_python_stub(&site, memory)
+                        .or_else(|| self.guess(&site, memory)),
                 };
                 if let Some(registers) = found {
                     *caller = registers;
@@ -160,6 +163,44 @@ impl<'a> Walk<'a> {
             let site = self.space.site(step.pc, step.is_return, self.paths);
             site.is_some_and(|site| site.module.code.is_in_main(site.address))
         })
+    }
+
+    /// Finds the caller of a stub that `python -X perf` puts before each call of the evaluator, and
+    /// makes that frame the interpreter's. Such a stub is generated code that holds at most one word
+    /// on the stack: padding in 3.12, and the frame pointer in later versions.
+    #[cold]
+    fn leave_python_stub(
+        &mut self,
+        site: &CodeSite,
+        memory: &mut impl StackMemory,
+    ) -> Option<Registers> {
+        let is_innermost = self.steps.len() == 1;
+        let calls_evaluator =
+            matches!(self.steps[..], [.., callee, _] if callee.role == Role::Evaluator);
+        let is_generated = matches!(site.module.kind, ModuleKind::Jit(_));
+        if !is_generated || self.space.python.is_none() || !(is_innermost || calls_evaluator) {
+            return None;
+        }
+        let mut rules = Vec::new();
+        if self.registers.fp() == Some(self.registers.sp()) {
+            rules.push(UnwindRule::by_frame_pointer());
+        } else if is_innermost {
+            rules.push(UnwindRule::of_stub(0));
+        }
+        rules.push(UnwindRule::of_stub(1));
+        for rule in rules {
+            let Some(caller) = rule.caller(&self.registers, memory) else {
+                continue;
+            };
+            let callers_site = self.space.site(caller.pc(), true, self.paths);
+            let is_interpreter = callers_site
+                .is_some_and(|site| matches!(site.role, Role::Interpreter | Role::Evaluator));
+            if is_interpreter && self.space.call_before(caller.pc()).is_some() {
+                self.steps.last_mut()?.role = Role::Interpreter;
+                return Some(caller);
+            }
+        }
+        None
     }
 
     /// Finds the caller of code without unwind tables. A guess counts only if it leads to the end

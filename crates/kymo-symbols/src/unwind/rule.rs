@@ -65,6 +65,11 @@ impl UnwindRule {
         Self::from_inferred(&arch::frame_pointer_frame())
     }
 
+    /// The rule for code that saves no register, and has put `words` on the stack.
+    pub fn of_stub(words: i64) -> Self {
+        Self::from_inferred(&arch::stub_frame(words))
+    }
+
     pub(crate) fn from_inferred(frame: &InferredFrame) -> Self {
         let saved = frame.saved.iter();
         Self {

@@ -218,3 +218,23 @@ fn an_unknown_interpreter_gets_native_stacks_and_a_gap() {
         .into_iter()
         .for_each(|it| recorded.assert_gap(it));
 }
+
+#[test]
+fn stacks_go_through_the_stubs_of_pythons_own_perf_support() {
+    let (folder, mixed) = (with_library(Folder::new()), script("mixed.py"));
+    // 3.12's stubs keep no frame pointer, and later ones do.
+    for python in ["3.12", "3.15"].into_iter().filter_map(conda_python) {
+        let recorded = folder.sample(&[], &[&python, "-X", "perf", &mixed, "everything"]);
+        let frames = [
+            "__libc_start_main",
+            "<module>",
+            "take_turns",
+            "native_first",
+        ];
+        assert_callers(&recorded, "native_first", &frames);
+        let folded = recorded.folded();
+        let stubs = folded.0.iter().filter(|(stack, _)| stack.contains("py::"));
+        let with_stub: u64 = stubs.map(|(_, samples)| samples).sum();
+        assert!(with_stub * 100 < recorded.samples("total"), "{with_stub}");
+    }
+}

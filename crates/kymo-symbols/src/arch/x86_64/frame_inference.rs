@@ -55,6 +55,18 @@ pub fn frame_pointer_frame() -> InferredFrame {
     }
 }
 
+/// The frame of code that saves no register, and has put `words` on the stack below its return address.
+pub fn stub_frame(words: i64) -> InferredFrame {
+    InferredFrame {
+        base: SP,
+        cfa_offset: (words + 1) * WORD_BYTES,
+        saved: vec![SavedRegister {
+            register: PC,
+            offset: -WORD_BYTES,
+        }],
+    }
+}
+
 /// Infers the frame at `address` by following the code to a return, or to a `known` frame.
 pub fn infer_frame(
     code: &ElfContents,
