@@ -51,7 +51,8 @@ impl Observer {
         let Some(weight) = self.threads.weigh(task.tid, raw, time) else {
             return;
         };
-        let Some(Unwound { stack, is_whole }) = self.unwind_sample(task, time, raw, sent_frames)
+        let Some((Unwound { stack, is_whole }, may_be_in_python)) =
+            self.unwind_sample(task, time, raw, sent_frames)
         else {
             return;
         };
@@ -65,8 +66,8 @@ impl Observer {
             weight,
             is_truncated: !is_whole,
         };
-        // A sample in Python also stands for those that were skipped to save the cost of their frames.
-        let copies = if self.unwinder.is_in_python() {
+        // Such a sample also stands for those that were skipped to save the cost of their frames.
+        let copies = if may_be_in_python {
             self.readers.budget.copies()
         } else {
             1
@@ -76,14 +77,15 @@ impl Observer {
         }
     }
 
-    /// Finds a sample's native and Python frames. Returns `None` if the sample is skipped.
+    /// Finds a sample's native and Python frames, and says whether it may be in Python. Returns `None`
+    /// if the sample is skipped.
     fn unwind_sample(
         &mut self,
         task: Task,
         time: u64,
         raw: &RawSample,
         sent_frames: Option<&FrameChain>,
-    ) -> Option<Unwound> {
+    ) -> Option<(Unwound, bool)> {
         let thread = self.threads.all.get_mut(&task.tid)?;
         let process = self.processes.current(task.pid, time);
         let space = &mut process.space;
@@ -113,7 +115,9 @@ impl Observer {
             .unwinder
             .walk_sample(space, &snapshot, &mut thread.deep_stack);
         let is_in_python = self.unwinder.is_in_python();
-        if is_in_python && were_readers_paused {
+        // The evaluator may lie beyond the copied stack, as it does under the large frame of `select`.
+        let may_be_in_python = is_in_python || (space.runs_python && !reach.is_whole);
+        if may_be_in_python && were_readers_paused {
             self.readers.budget.skip();
             return None;
         }
@@ -135,7 +139,7 @@ impl Observer {
                 .intern_sample(&reach, python_frames, &mut thread.fallback_frames);
         process.samples += 1;
         process.truncated_samples += u64::from(!unwound.is_whole);
-        Some(unwound)
+        Some((unwound, may_be_in_python))
     }
 
     /// Unwinds the stack of a GPU launch. It always answers, as the launch's work is held back until then.

@@ -65,10 +65,13 @@ impl FrameReader {
             let mut stack_bytes = vec![0; EVIDENCE_BYTES];
             let copied = read_memory(tid, sample.stack_pointer, &mut stack_bytes).unwrap_or(0);
             stack_bytes.truncate(copied);
-            let has_inner_frames = chain.keep_calls_shared_with(&python.known_chain(heap)?);
+            let second_chain = python.known_chain(heap)?;
+            let is_running_python = chain.frames != second_chain.frames;
+            let has_inner_frames = chain.keep_calls_shared_with(&second_chain);
             let has_blocked = sample.has_blocked || preview.will_show_blocking(sample.task);
             delay = Some(Delay {
                 has_inner_frames,
+                is_running_python,
                 has_blocked,
                 is_stack_unchanged: preview.stack_equals(&stack_bytes),
                 ran_on_ns,

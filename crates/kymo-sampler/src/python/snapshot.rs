@@ -24,6 +24,9 @@ pub struct Delay {
     /// Whether the innermost frames were read. If not, they were changing, and only the outer ones
     /// are known.
     pub has_inner_frames: bool,
+    /// Whether two readings of its Python frames differ. It is then not inside one native call, though
+    /// that call's return addresses may still lie on the unused part of the stack.
+    pub is_running_python: bool,
     /// Whether it has begun to wait since the sample.
     pub has_blocked: bool,
     /// Whether its native stack is still the sample's, byte for byte. It has then most likely stood
@@ -74,7 +77,14 @@ impl Snapshot {
 
 impl Delay {
     fn fit(&self, native: &[NativeFrame]) -> Fit {
-        let is_in_same_call = innermost_call(native).map(|call| self.still_holds(call));
+        // A stack that ends before the evaluator is all inside one native call.
+        let is_cut_short = up_to_evaluator(native).is_empty();
+        let call = if is_cut_short {
+            Some(native)
+        } else {
+            innermost_call(native)
+        };
+        let is_in_same_call = call.map(|call| !self.is_running_python && self.still_holds(call));
         match (self.has_blocked, is_in_same_call) {
             (false, _) if !self.has_inner_frames => Fit::OuterFrames,
             (true, _) if !self.has_inner_frames => Fit::Unrelated,
@@ -146,6 +156,7 @@ mod tests {
         let stack_bytes = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         Delay {
             has_inner_frames: true,
+            is_running_python: false,
             has_blocked,
             is_stack_unchanged: false,
             ran_on_ns: 0,
@@ -175,6 +186,7 @@ mod tests {
             .collect();
         let mut delay = Delay {
             has_inner_frames: true,
+            is_running_python: false,
             has_blocked: false,
             is_stack_unchanged: false,
             ran_on_ns: 3_000_000,
@@ -194,6 +206,27 @@ mod tests {
             delay.fit(&frames(&[Interpreter, Evaluator, Foreign])),
             Fit::Confirmed
         );
+    }
+
+    #[test]
+    fn stale_return_addresses_confirm_nothing_once_python_runs_again() {
+        for roles in [
+            &[Foreign, Interpreter, Evaluator][..],
+            &[Foreign, Interpreter],
+        ] {
+            let mut delay = Delay {
+                has_inner_frames: true,
+                is_running_python: false,
+                has_blocked: false,
+                is_stack_unchanged: false,
+                ran_on_ns: 0,
+                stack_start: 0,
+                stack_bytes: [9u64, 1, 2].map(u64::to_le_bytes).concat(),
+            };
+            assert_eq!(delay.fit(&frames(roles)), Fit::Confirmed);
+            delay.is_running_python = true;
+            assert_eq!(delay.fit(&frames(roles)), Fit::Unrelated);
+        }
     }
 
     #[test]

@@ -238,3 +238,13 @@ fn stacks_go_through_the_stubs_of_pythons_own_perf_support() {
         assert!(with_stub * 100 < recorded.samples("total"), "{with_stub}");
     }
 }
+
+#[test]
+fn samples_under_a_large_native_frame_keep_their_python_frames_in_a_long_run() {
+    let Some(python) = conda_python("3.12") else {
+        return;
+    };
+    let folder = Folder::new();
+    let recorded = folder.sample(&[], &[&python, &script("large_native_frame.py")]);
+    assert_callers(&recorded, "select_select_impl", &["<module>", "poll"]);
+}
