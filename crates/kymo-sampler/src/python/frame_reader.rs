@@ -16,6 +16,9 @@ use kymo_linux::proc::Task;
 
 /// How much of the native stack a late snapshot brings.
 const EVIDENCE_BYTES: usize = 32 << 10;
+/// How much of the native stack is compared with the sample's after a pre-emption. It covers the
+/// frames of a short native call, and longer calls outlast a slip.
+const SLIP_CHECK_BYTES: usize = 2048;
 const MAX_HEAPS: usize = 64;
 
 /// Takes the snapshots of one CPU.
@@ -58,7 +61,10 @@ impl FrameReader {
             shared.is_refused.store(true, Relaxed);
         }
         let (mut chain, mut delay) = (chain?, None);
-        if heap.read_at > still_until {
+        let was_preempted = still_until == u64::MAX;
+        let has_slipped =
+            was_preempted && !python.evaluates(sample.pc) && has_stack_changed(preview, sample);
+        if heap.read_at > still_until || has_slipped {
             let ran_on_ns = sample.ran_on_until(heap.read_at);
             // The thread may have been changing its frames, so only those count that a second
             // reading has too. The native stack is of use only if that is so for all of them.
@@ -81,5 +87,15 @@ impl FrameReader {
         }
         let stack = python.resolve_quickly(tid, &chain.frames, chain.is_whole);
         stack.is_valid().then_some(Snapshot { stack, delay })
+    }
+}
+
+/// Whether a thread that stands still has moved since its sample. In a virtual machine, it can slip
+/// on for a few microseconds between the sample's interrupt and the one that pre-empts it.
+fn has_stack_changed(preview: &Preview, sample: LatestSample) -> bool {
+    let mut stack = [0; SLIP_CHECK_BYTES];
+    match read_memory(sample.task.tid, sample.stack_pointer, &mut stack) {
+        Ok(copied) => !preview.stack_equals(&stack[..copied]),
+        Err(_) => false,
     }
 }

@@ -247,4 +247,11 @@ fn samples_under_a_large_native_frame_keep_their_python_frames_in_a_long_run() {
     let folder = Folder::new();
     let recorded = folder.sample(&[], &[&python, &script("large_native_frame.py")]);
     assert_callers(&recorded, "select_select_impl", &["<module>", "poll"]);
+    // The call is so short that a thread which slips on before it is pre-empted has left it.
+    let folded = recorded.folded();
+    let misplaced = folded.count("<module>;select_select_impl");
+    assert!(
+        misplaced * 50 < folded.count("poll;select_select_impl"),
+        "{misplaced}"
+    );
 }
