@@ -6,7 +6,8 @@
 use std::fmt;
 
 use kymo_store::{
-    Allocation, GpuEvent, NameId, Nanos, Note, RangeId, Region, Run, Span, Stack, ThreadId, Work,
+    Allocation, GpuEvent, NameId, Nanos, Note, RangeId, Region, Run, Stack, StateSpan, ThreadId,
+    Work,
 };
 
 /// How many of the innermost frames are shown for a wait or a launch.
@@ -155,7 +156,7 @@ pub fn message_ends(
 }
 
 /// The inner frames of a blocked thread as one line, if its stack was read and not estimated.
-pub fn wait_text(span: &Span, run: &Run) -> Option<String> {
+pub fn wait_text(span: &StateSpan, run: &Run) -> Option<String> {
     let stack = span.stack.filter(|_| !span.is_estimated)?;
     Some(stack_text(stack, run))
 }
@@ -205,14 +206,14 @@ impl<K: Copy + PartialEq> OpenNotes<K> {
 
 #[cfg(test)]
 mod tests {
-    use kymo_store::Transmission;
+    use kymo_store::PeerMessage;
 
     use super::*;
 
     #[test]
     fn the_first_message_is_described_and_the_bytes_of_all_add_up() {
         let send = |peer| {
-            Note::Send(Transmission {
+            Note::Send(PeerMessage {
                 peer,
                 tag: 9,
                 communicator: 0,

@@ -138,24 +138,24 @@ impl ProcessWriter {
             self.observations
                 .push(Observation::Sample(sample), &mut self.part);
         }
-        self.span(thread, State::Running, None, start, end);
+        self.span(thread, ThreadState::Running, None, start, end);
     }
 
     /// The thread is blocked in a stack of `functions`.
     pub fn sleep(&mut self, thread: ThreadId, functions: &[&str], start: u64, end: u64) {
         let stack = self.stack(functions);
-        self.span(thread, State::Blocked, Some(stack), start, end);
+        self.span(thread, ThreadState::Blocked, Some(stack), start, end);
     }
 
     pub fn span(
         &mut self,
         thread: ThreadId,
-        state: State,
+        state: ThreadState,
         stack: Option<Stack>,
         start: u64,
         end: u64,
     ) {
-        let span = Span {
+        let span = StateSpan {
             thread,
             start: at(start),
             end: at(end),
@@ -270,7 +270,7 @@ pub fn late_rank() -> Recording {
         let mut process = recording.process(200 + rank, Some(rank), 200);
         for step in 0..5 {
             let start = 40 * step;
-            let message = Transmission {
+            let message = PeerMessage {
                 peer: 1 - rank,
                 tag: 0,
                 communicator: 0,

@@ -1,6 +1,6 @@
 //! Tests of whole analyses, on runs that are written by hand.
 
-use kymo_store::{Category, Ending, NameId, Note, Run, State, Window};
+use kymo_store::{Category, Ending, NameId, Note, Run, ThreadState, TimeRange};
 use proptest::prelude::*;
 
 use crate::aggregate::accumulator::Accumulator;
@@ -13,7 +13,7 @@ use crate::*;
 const MS: u64 = 1_000_000;
 
 fn summarise(run: &Run) -> Summary {
-    Summary::of(run, Window::ALL, &mut |_| ()).unwrap()
+    Summary::of(run, TimeRange::ALL, &mut |_| ()).unwrap()
 }
 
 fn read(recording: &Recording) -> (Run, Summary) {
@@ -267,9 +267,9 @@ fn the_slowest_call_is_numbered_only_if_the_run_is_read_from_its_start() {
         (4, at(30), true)
     );
 
-    let later = Window {
+    let later = TimeRange {
         from: at(5),
-        ..Window::ALL
+        ..TimeRange::ALL
     };
     let summary = Summary::of(&run, later, &mut |_| ()).unwrap();
     assert!(!repeated_regions(&run, &summary)[0].is_numbered);
@@ -293,7 +293,7 @@ fn a_threads_paths_hang_under_the_call_during_which_it_began() {
     process.call(worker, "work", 30, 50, &[]);
     process.close();
     let run = recording.open();
-    let paths = ThreadPaths::of(&run, Window::ALL, &mut |_| ()).unwrap();
+    let paths = ThreadPaths::of(&run, TimeRange::ALL, &mut |_| ()).unwrap();
     let nodes = paths
         .depth_first(0)
         .map(|(node, depth)| (run.text(node.name.unwrap()), depth));
@@ -355,7 +355,7 @@ fn an_idle_gpu_is_blamed_on_what_the_host_ran_meanwhile() {
 fn a_lone_thread_that_waits_for_a_cpu_is_oversubscribed_and_still_has_its_hot_function() {
     let (run, summary) = record(200, |process| {
         process.work(MAIN, &["main", "solve"], 0, 50);
-        process.span(MAIN, State::Preempted, None, 50, 200);
+        process.span(MAIN, ThreadState::Preempted, None, 50, 200);
     });
     let found = found(&run, &summary);
     assert!(

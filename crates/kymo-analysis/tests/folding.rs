@@ -59,7 +59,7 @@ fn totals_by_name_stay_exact_when_paths_fold() {
 
     let summary = Summary::of(
         &Run::open(&[folder.path()]).unwrap(),
-        Window::ALL,
+        TimeRange::ALL,
         &mut |_| (),
     )
     .unwrap();

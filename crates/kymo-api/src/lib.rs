@@ -28,32 +28,32 @@ pub struct Region(PhantomData<*const ()>);
 /// Begins a region on this thread.
 #[inline]
 pub fn region(name: &str) -> Region {
-    tell(name, |it| it.begin);
+    tell(name, |agent| agent.begin);
     Region(PhantomData)
 }
 
 /// Notes an instant.
 #[inline]
 pub fn mark(name: &str) {
-    tell(name, |it| it.mark);
+    tell(name, |agent| agent.mark);
 }
 
 /// For `kymo causal`: one piece of work is done.
 #[inline]
 pub fn progress(name: &str) {
-    tell(name, |it| it.progress);
+    tell(name, |agent| agent.progress);
 }
 
 /// For `kymo causal`: a request has come, whose latency matters.
 #[inline]
 pub fn arrive(name: &str) {
-    tell(name, |it| it.arrive);
+    tell(name, |agent| agent.arrive);
 }
 
 /// One request of that name has been served, on any thread.
 #[inline]
 pub fn depart(name: &str) {
-    tell(name, |it| it.depart);
+    tell(name, |agent| agent.depart);
 }
 
 #[inline]
@@ -90,7 +90,7 @@ fn find() -> Option<Agent> {
     // SAFETY: a null handle searches the whole program, and these are the types that the agent keeps.
     unsafe {
         let function = |name: &CStr| dlsym(std::ptr::null_mut(), name.as_ptr());
-        let named = |name| function(name).map(|it| transmute::<extern "C" fn(), Named>(it));
+        let named = |name| function(name).map(|found| transmute::<extern "C" fn(), Named>(found));
         Some(Agent {
             begin: named(c"kymo_agent_begin")?,
             end: function(c"kymo_agent_end")?,

@@ -1,4 +1,8 @@
-//! Chrome's trace events, as JSON. Times are microseconds from the start of the run.
+//! Writes a run as Chrome's trace events, in JSON. Times are microseconds from the start of the
+//! run.
+//!
+//! The format has only processes and threads. Other tracks, such as GPU streams and thread states,
+//! pass for further threads.
 
 use std::fmt::{self, Display, Write as _};
 use std::fs::File;
@@ -12,13 +16,16 @@ use kymo_analysis::{CallTree, Recursion, StackTree};
 use kymo_store::*;
 use serde_json::{Map, Value, json};
 
+use crate::writer::{MAX_PATHS, Writer};
+
 const BUFFER_BYTES: usize = 256 << 10;
 
+/// The writer of one trace.
 pub struct Trace<'a> {
     run: &'a Run,
-    out: Events,
+    out: EventWriter,
     ids: SystemIds,
-    /// The `name` and `cat` members for each name.
+    /// The JSON members `name` and `cat` for each of the run's names.
     labels: Vec<String>,
     lanes: Lanes,
     levels: CounterLevels,
@@ -27,13 +34,17 @@ pub struct Trace<'a> {
     arguments: Map<String, Value>,
 }
 
-struct Events {
+/// Formats events, and writes them to the file in batches.
+struct EventWriter {
     file: File,
+    /// The events that have yet to be written.
     text: String,
+    /// The time that is written as zero.
     origin: u64,
     is_first: bool,
 }
 
+/// Nanoseconds, which are shown as microseconds with three decimals.
 struct Micros(u64);
 
 impl Display for Micros {
@@ -42,8 +53,9 @@ impl Display for Micros {
     }
 }
 
-impl Events {
-    /// `members` are further ones, each after a comma.
+impl EventWriter {
+    /// Adds an event. `phase` is the format's letter for its kind. `members` are further JSON
+    /// members, each after a comma.
     fn add(
         &mut self,
         phase: char,
@@ -63,6 +75,7 @@ impl Events {
         );
     }
 
+    /// Names a track. `kind` is `process` or `thread`.
     fn name(&mut self, kind: &str, ids: PidTid, name: &str) {
         self.add(
             'M',
@@ -72,8 +85,8 @@ impl Events {
         );
     }
 
-    fn spill(&mut self, least: usize) -> io::Result<()> {
-        if self.text.len() >= least {
+    fn write_if_over(&mut self, bytes: usize) -> io::Result<()> {
+        if self.text.len() >= bytes {
             self.file.write_all(self.text.as_bytes())?;
             self.text.clear();
         }
@@ -81,42 +94,31 @@ impl Events {
     }
 }
 
+/// The JSON members for an event's name and category, each after a comma.
 fn label(name: &str, category: &str) -> String {
     format!(r#","name":{},"cat":"{category}""#, json!(name))
 }
 
 impl<'a> Trace<'a> {
     pub fn new(run: &'a Run, file: File) -> Self {
-        let text = "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n".into();
-        let (mut out, ids) = (
-            Events {
-                file,
-                text,
-                origin: run.start.time.0,
-                is_first: true,
-            },
-            SystemIds::new(run),
-        );
-        run.processes.iter().zip(&ids.pids).for_each(|(it, pid)| {
-            out.name(
-                "process",
-                PidTid {
-                    pid: *pid,
-                    tid: *pid,
-                },
-                &it.label(),
-            )
-        });
-        run.threads
-            .iter()
-            .zip(&ids.threads)
-            .for_each(|(it, ids)| out.name("thread", *ids, &it.name));
+        let mut out = EventWriter {
+            file,
+            text: "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n".into(),
+            origin: run.start.time.0,
+            is_first: true,
+        };
+        let ids = SystemIds::new(run);
+        for (process, &pid) in run.processes.iter().zip(&ids.pids) {
+            out.name("process", PidTid { pid, tid: pid }, &process.label());
+        }
+        for (thread, &thread_ids) in run.threads.iter().zip(&ids.threads) {
+            out.name("thread", thread_ids, &thread.name);
+        }
         let labels = run
             .names
             .iter()
-            .map(|it| label(&it.text, it.category.as_str()))
+            .map(|name| label(&name.text, name.category.as_str()))
             .collect();
-        let frames = StackTree::new(&run.stacks, Recursion::Kept, crate::writer::MAX_PATHS);
         Self {
             run,
             out,
@@ -124,48 +126,40 @@ impl<'a> Trace<'a> {
             labels,
             lanes: Lanes::default(),
             levels: CounterLevels::default(),
-            frames,
+            frames: StackTree::new(&run.stacks, Recursion::Kept, MAX_PATHS),
             arguments: Map::new(),
         }
     }
 
-    /// A slice that is not a region. Its lane passes for a thread.
-    fn slice(&mut self, place: SliceTrack, [start, end]: [u64; 2], members: &str) {
-        let pid = self.ids.pids[timeline::process_of(place.owner(), self.run).index()];
-        let Placement {
-            lane: tid,
-            start: Nanos(start),
-        } = self.lanes.take(place, Nanos(start), Nanos(end), || {
-            let mut name = place.name(self.run);
-            if let Owner::Thread(thread) = place.owner() {
+    /// Adds a slice that is not a thread's region. Slices of one track that overlap go to different
+    /// *lanes*, each of which passes for a thread.
+    fn slice(&mut self, track: SliceTrack, start: Nanos, end: Nanos, members: &str) {
+        let pid = self.ids.pids[timeline::process_of(track.owner(), self.run).index()];
+        let add_lane = || {
+            let mut name = track.name(self.run);
+            if let Owner::Thread(thread) = track.owner() {
                 name = format!("{name} of {}", self.run.threads[thread.index()].tid);
             }
             self.ids.unused += 1;
-            self.out.name(
-                "thread",
-                PidTid {
-                    pid,
-                    tid: self.ids.unused,
-                },
-                &name,
-            );
-            self.ids.unused.into()
-        });
+            let tid = self.ids.unused;
+            self.out.name("thread", PidTid { pid, tid }, &name);
+            tid.into()
+        };
+        let Placement { lane, start } = self.lanes.take(track, start, end, add_lane);
+        let tid = lane as u32;
+        let duration = Micros((end - start).0);
         self.out.add(
             'X',
-            PidTid {
-                pid,
-                tid: tid as u32,
-            },
-            start,
-            format_args!(r#","dur":{}{members}"#, Micros(end - start)),
+            PidTid { pid, tid },
+            start.0,
+            format_args!(r#","dur":{duration}{members}"#),
         );
     }
 }
 
 impl Visitor for Trace<'_> {
     type Thread = (PidTid, OpenNotes);
-    /// Its depth.
+    /// The region's depth.
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
@@ -198,105 +192,105 @@ impl Visitor for Trace<'_> {
         notes.add(depth, note);
     }
 
-    fn exit(
-        &mut self,
-        (ids, notes): &mut Self::Thread,
-        _: u32,
-        depth: u32,
-        Region {
-            end: Nanos(end),
-            ending,
-            ..
-        }: Region,
-    ) {
-        if ending == Ending::Returned && !notes.has(depth) {
-            return self.out.add('E', *ids, end, format_args!(""));
+    fn exit(&mut self, (ids, notes): &mut Self::Thread, _: u32, depth: u32, region: Region) {
+        let has_returned = region.ending == Ending::Returned;
+        if has_returned && !notes.has(depth) {
+            self.out.add('E', *ids, region.end.0, format_args!(""));
+            return;
         }
-        let known = details::note_details(&notes.take(depth), self.run)
-            .into_iter()
-            .map(|(key, it)| (key, json!(it)));
-        let arguments = Value::from_iter(
-            known.chain((ending != Ending::Returned).then(|| ("ending", ending.as_str().into()))),
+        let mut arguments = json!({});
+        for (key, detail) in details::note_details(&notes.take(depth), self.run) {
+            arguments[key] = json!(detail);
+        }
+        if !has_returned {
+            arguments["ending"] = region.ending.as_str().into();
+        }
+        self.out.add(
+            'E',
+            *ids,
+            region.end.0,
+            format_args!(r#","args":{arguments}"#),
         );
-        self.out
-            .add('E', *ids, end, format_args!(r#","args":{arguments}"#));
     }
 
+    /// The arguments of the GPU call that comes next.
     fn arguments(&mut self, arguments: Arguments) {
-        self.arguments.extend(
-            arguments
-                .texts(self.run)
-                .map(|(it, value)| (it.name.clone(), value.into())),
-        );
+        for (parameter, value) in arguments.texts(self.run) {
+            self.arguments.insert(parameter.name.clone(), value.into());
+        }
     }
 
-    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
         let mut arguments = std::mem::take(&mut self.arguments);
-        arguments.extend(
-            details::details(it, self.run)
-                .into_iter()
-                .map(|(key, it)| (key.into(), json!(it))),
-        );
-        arguments
-            .extend((it.correlation != 0).then(|| ("correlation".into(), it.correlation.into())));
-        let label = match it.work {
+        for (key, detail) in details::details(event, self.run) {
+            arguments.insert(key.into(), json!(detail));
+        }
+        if event.correlation != 0 {
+            arguments.insert("correlation".into(), event.correlation.into());
+        }
+        let label = match event.work {
             Work::Projection { .. } => {
-                &label(self.run.text(it.name), timeline::PROJECTION_CATEGORY)
+                &label(self.run.text(event.name), timeline::PROJECTION_CATEGORY)
             }
-            _ => &self.labels[it.name.index()],
+            _ => &self.labels[event.name.index()],
         };
         let members = format!(r#"{label},"args":{}"#, Value::Object(arguments));
         self.slice(
-            SliceTrack::of(process, it, self.run),
-            [it.start.0, it.end.0],
+            SliceTrack::of(process, event, self.run),
+            event.start,
+            event.end,
             &members,
         );
     }
 }
 
 impl Observer for Trace<'_> {
-    fn sample(&mut self, it: &Sample) {
-        let (run, frame) = (self.run, self.frames.add(it.stack, it.weight));
-        let arguments = json!({"function": run.text(run.stacks.innermost(it.stack).function)});
+    fn sample(&mut self, sample: &Sample) {
+        let run = self.run;
+        let frame = self.frames.add(sample.stack, sample.weight);
+        let arguments = json!({"function": run.text(run.stacks.innermost(sample.stack).function)});
         let members = format_args!(
             r#"{},"s":"t","sf":{frame},"args":{arguments}"#,
             label("sample", run.sampling.category())
         );
-        self.out
-            .add('i', self.ids.threads[it.thread.index()], it.time.0, members);
+        self.out.add(
+            'i',
+            self.ids.threads[sample.thread.index()],
+            sample.time.0,
+            members,
+        );
     }
 
-    fn span(&mut self, it: &Span) {
-        let stack = details::wait_text(it, self.run)
+    fn span(&mut self, span: &StateSpan) {
+        let stack = details::wait_text(span, self.run)
             .map(|stack| format!(r#","args":{}"#, json!({"stack": stack})));
-        let members = label(it.state.as_str(), STATE_CATEGORY) + &stack.unwrap_or_default();
+        let members = label(span.state.as_str(), STATE_CATEGORY) + &stack.unwrap_or_default();
         self.slice(
-            SliceTrack::States(it.thread),
-            [it.start.0, it.end.0],
+            SliceTrack::States(span.thread),
+            span.start,
+            span.end,
             &members,
         );
     }
 
-    fn reading(&mut self, it: &Reading) {
-        let pid = self.ids.pids[timeline::process_of(it.owner, self.run).index()];
-        let (name, value) = (
-            json!(timeline::counter_name(it, self.run)),
-            json!(self.levels.after(it, self.run)),
-        );
+    fn reading(&mut self, reading: &Reading) {
+        let pid = self.ids.pids[timeline::process_of(reading.owner, self.run).index()];
+        let name = json!(timeline::counter_name(reading, self.run));
+        let value = json!(self.levels.after(reading, self.run));
         self.out.add(
             'C',
             PidTid { pid, tid: pid },
-            it.time.0,
+            reading.time.0,
             format_args!(r#","name":{name},"args":{{"value":{value}}}"#),
         );
     }
 
     fn checkpoint(&mut self) -> io::Result<()> {
-        self.out.spill(BUFFER_BYTES)
+        self.out.write_if_over(BUFFER_BYTES)
     }
 }
 
-impl crate::writer::Writer for Trace<'_> {
+impl Writer for Trace<'_> {
     fn finish(mut self) -> io::Result<()> {
         self.out.text += "],\"stackFrames\":{\n";
         for (id, node) in self.frames.finish().nodes.iter().enumerate().skip(1) {
@@ -305,9 +299,9 @@ impl crate::writer::Writer for Trace<'_> {
                 frame["parent"] = node.parent.into();
             }
             self.out.text += &format!("{}\"{id}\":{frame}\n", if id > 1 { "," } else { "" });
-            self.out.spill(BUFFER_BYTES)?;
+            self.out.write_if_over(BUFFER_BYTES)?;
         }
         self.out.text += "}}\n";
-        self.out.spill(0)
+        self.out.write_if_over(0)
     }
 }

@@ -13,13 +13,13 @@ use clap::ValueEnum;
 use kymo_report::reading::{progress, warn_of_damage};
 use kymo_report::terminal::{say, shell_word, warn};
 use kymo_report::units;
-use kymo_store::{Error, Purpose, Run, Window};
+use kymo_store::{Error, Purpose, Run, TimeRange};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::interruption::RemoveOnSignal;
 use crate::parquet::PARQUET_TABLES;
 use crate::staging::stage;
-use crate::{Format, export};
+use crate::{Format, MissingData, export};
 
 /// The permissions of an ordinary new file, before the umask.
 pub const FILE_MODE: u32 = 0o666;
@@ -27,7 +27,7 @@ pub const FILE_MODE: u32 = 0o666;
 /// Writes the time `range` of `run` to the file or folder `output`.
 pub fn export_to(
     run: &Run,
-    range: Window,
+    range: TimeRange,
     format: Format,
     output: &Path,
     force: bool,
@@ -35,7 +35,7 @@ pub fn export_to(
     if !format.is_folder() {
         check_replaceable(output, force)?;
     }
-    if let Some([what, remedy]) = format.missing_data(run) {
+    if let Some(MissingData { what, remedy }) = format.missing_data(run) {
         warn(format_args!(
             "this format holds {what}, and the run has none. {remedy}"
         ));
@@ -69,7 +69,7 @@ pub fn export_into_run(folder: &Path, formats: &[Format]) -> Result<()> {
         };
         if formats.contains(&format)
             && let Some(run) = &run
-            && let Err(error) = export_to(run, Window::ALL, format, &output, true)
+            && let Err(error) = export_to(run, TimeRange::ALL, format, &output, true)
         {
             warn(error);
         }
@@ -118,7 +118,8 @@ fn fill_folder(
 ) -> Result<()> {
     if output.exists() && !output.is_dir() {
         bail!(
-            "this format is a folder of files, and {output:?} is not one. Choose another name with -o"
+            "this format is a folder of files, and {output:?} is not one. Choose another name \
+             with -o"
         );
     }
     fs::create_dir_all(output).map_err(|cause| unwritable(output, cause))?;
@@ -162,7 +163,8 @@ fn files_and_partitions(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(pieces)
 }
 
-/// Removes all partitions of the ranks in `new_pieces`, even in tables for which they have no new rows.
+/// Removes all partitions of the ranks in `new_pieces`, even in tables for which they have no new
+/// rows.
 fn remove_old_partitions(output: &Path, new_pieces: &[PathBuf]) {
     let partitions = BTreeSet::from_iter(new_pieces.iter().filter_map(|piece| piece.iter().nth(1)));
     for table in PARQUET_TABLES {

@@ -4,26 +4,29 @@ use kymo_store::*;
 
 use crate::AgentIndex;
 
-/// What is written. In each list, an id that is past its end is shown.
+/// The parts of a run that an export shows. Each list is indexed by an id, and an id past its end
+/// is shown.
 #[derive(Clone)]
 pub struct ExportFilter {
-    /// By [`NameId`]. What happens inside a hidden region moves up to its caller.
+    /// Whether the events of each [`NameId`] are hidden. What happens inside a hidden region moves
+    /// up to its caller.
     pub hidden_names: Vec<bool>,
-    /// By [`CounterId`].
+    /// Whether each [`CounterId`] is hidden.
     pub hidden_counters: Vec<bool>,
-    /// By [`DeviceId`], for their counters.
+    /// Whether the counters of each [`DeviceId`] are hidden.
     pub hidden_devices: Vec<bool>,
-    /// When anything is shown.
-    pub events: Window,
-    /// When samples are.
-    pub samples: Window,
-    /// When counters are.
-    pub readings: Window,
+    /// The time in which events of any kind are shown.
+    pub events: TimeRange,
+    /// The time in which samples and thread states are shown.
+    pub samples: TimeRange,
+    /// The time in which counters are shown.
+    pub readings: TimeRange,
     /// Whether threads' states and waits come with the samples.
     pub has_states: bool,
     /// Whether calls keep their arguments and notes.
     pub has_annotations: bool,
-    /// By [`RangeId`], what a kernel that is launched there is called instead.
+    /// The name that replaces a kernel's own, by the [`RangeId`] of the range in which it is
+    /// launched.
     pub kernel_names: Vec<NameId>,
     /// How `csv` names CPUs and GPUs.
     pub agents: AgentIndex,
@@ -36,9 +39,9 @@ impl Default for ExportFilter {
             hidden_names: Vec::new(),
             hidden_counters: Vec::new(),
             hidden_devices: Vec::new(),
-            events: Window::ALL,
-            samples: Window::ALL,
-            readings: Window::ALL,
+            events: TimeRange::ALL,
+            samples: TimeRange::ALL,
+            readings: TimeRange::ALL,
             has_states: true,
             has_annotations: true,
             kernel_names: Vec::new(),
@@ -46,5 +49,3 @@ impl Default for ExportFilter {
         }
     }
 }
-
-impl ExportFilter {}

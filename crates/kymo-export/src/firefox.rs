@@ -1,6 +1,6 @@
-//! The Firefox Profiler's processed format: samples, waits and memory.
+//! Writes samples, waits and memory in the Firefox Profiler's processed format.
 //!
-//! It is stored by columns, so this export alone holds all its samples in memory.
+//! That format is stored by columns, so this export alone holds all its samples in memory.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -11,13 +11,17 @@ use kymo_analysis::timeline::{PidTid, SystemIds};
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
+use crate::writer::Writer;
+
 /// Shorter waits get no marker.
 const SHORTEST_WAIT_NS: u64 = 1_000_000;
 
+/// The writer of one profile.
 pub struct Profile<'a> {
     run: &'a Run,
     file: File,
     profile: fx::Profile,
+    /// The profile's handles, by the run's ids.
     processes: Vec<fx::ProcessHandle>,
     threads: Vec<fx::ThreadHandle>,
     category: fx::CategoryHandle,
@@ -25,8 +29,8 @@ pub struct Profile<'a> {
     memory: FxHashMap<ProcessId, (fx::CounterHandle, f64)>,
 }
 
-fn timestamp(time: u64, run: &Run) -> fx::Timestamp {
-    fx::Timestamp::from_nanos_since_reference(time.saturating_sub(run.start.time.0))
+fn timestamp(time: Nanos, run: &Run) -> fx::Timestamp {
+    fx::Timestamp::from_nanos_since_reference(time.saturating_sub(run.start.time).0)
 }
 
 impl<'a> Profile<'a> {
@@ -34,39 +38,32 @@ impl<'a> Profile<'a> {
         let start = fx::ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(
             run.start.wall,
         ));
-        let name = run.processes.first().map_or("kymo", |it| &it.name);
+        let name = run
+            .processes
+            .first()
+            .map_or("kymo", |process| &process.name);
         let mut profile = fx::Profile::new(name, start, fx::SamplingInterval::from_millis(1));
         profile.set_symbolicated(true);
         let ids = SystemIds::new(run);
-        let processes = run.processes.iter().zip(&ids.pids).map(|(it, pid)| {
-            let process = profile.add_process(&it.name, *pid, timestamp(it.start.0, run));
-            it.end
-                .map(u64::from)
-                .inspect(|end| profile.set_process_end_time(process, timestamp(*end, run)));
-            process
-        });
-        let processes: Vec<_> = processes.collect();
-        let threads = run
-            .threads
-            .iter()
-            .zip(ids.threads)
-            .map(|(it, PidTid { pid, tid })| {
-                let thread = profile.add_thread(
-                    processes[it.process.index()],
-                    tid,
-                    timestamp(it.start.0, run),
-                    pid == tid,
-                );
-                profile.set_thread_name(thread, &it.name);
-                it.end
-                    .map(u64::from)
-                    .inspect(|end| profile.set_thread_end_time(thread, timestamp(*end, run)));
-                thread
-            });
-        let (threads, category) = (
-            threads.collect(),
-            profile.add_category("Native", fx::CategoryColor::Yellow),
-        );
+        let mut processes = Vec::new();
+        for (process, &pid) in run.processes.iter().zip(&ids.pids) {
+            let handle = profile.add_process(&process.name, pid, timestamp(process.start, run));
+            if let Some(end) = process.end {
+                profile.set_process_end_time(handle, timestamp(end, run));
+            }
+            processes.push(handle);
+        }
+        let mut threads = Vec::new();
+        for (thread, PidTid { pid, tid }) in run.threads.iter().zip(ids.threads) {
+            let process = processes[thread.process.index()];
+            let handle = profile.add_thread(process, tid, timestamp(thread.start, run), pid == tid);
+            profile.set_thread_name(handle, &thread.name);
+            if let Some(end) = thread.end {
+                profile.set_thread_end_time(handle, timestamp(end, run));
+            }
+            threads.push(handle);
+        }
+        let category = profile.add_category("Native", fx::CategoryColor::Yellow);
         Self {
             run,
             file,
@@ -79,75 +76,68 @@ impl<'a> Profile<'a> {
     }
 
     fn stack(&mut self, thread: fx::ThreadHandle, stack: Stack) -> Option<fx::StackHandle> {
-        let frame = |it: &Frame| fx::FrameInfo {
-            frame: fx::Frame::Label(self.profile.intern_string(self.run.text(it.function))),
+        let describe = |frame: &Frame| fx::FrameInfo {
+            frame: fx::Frame::Label(self.profile.intern_string(self.run.text(frame.function))),
             category_pair: self.category.into(),
             flags: fx::FrameFlags::empty(),
         };
-        let frames: Vec<_> = self.run.stacks.frames_of(stack).map(frame).collect();
+        let frames: Vec<_> = self.run.stacks.frames_of(stack).map(describe).collect();
         self.profile
             .intern_stack_frames(thread, frames.into_iter().rev())
     }
 }
 
 impl Observer for Profile<'_> {
-    fn sample(&mut self, it: &Sample) {
-        let (thread, is_clock) = (self.threads[it.thread.index()], self.run.sampling.is_clock);
-        let (stack, cpu) = (
-            self.stack(thread, it.stack),
-            if is_clock { it.weight } else { 0 },
-        );
-        if is_clock {
+    fn sample(&mut self, sample: &Sample) {
+        let thread = self.threads[sample.thread.index()];
+        let stack = self.stack(thread, sample.stack);
+        let mut cpu_time = fx::CpuDelta::ZERO;
+        if self.run.sampling.is_clock {
+            cpu_time = fx::CpuDelta::from_nanos(sample.weight);
             self.profile
-                .set_interval(fx::SamplingInterval::from_nanos(it.weight.max(1)));
+                .set_interval(fx::SamplingInterval::from_nanos(sample.weight.max(1)));
         }
-        self.profile.add_sample(
-            thread,
-            timestamp(it.time.0, self.run),
-            stack,
-            fx::CpuDelta::from_nanos(cpu),
-            1,
-        );
+        self.profile
+            .add_sample(thread, timestamp(sample.time, self.run), stack, cpu_time, 1);
     }
 
-    fn span(&mut self, it: &Span) {
-        if it.state != State::Running && it.end.0 - it.start.0 >= SHORTEST_WAIT_NS {
-            let thread = self.threads[it.thread.index()];
+    fn span(&mut self, span: &StateSpan) {
+        if span.state != ThreadState::Running && span.end.0 - span.start.0 >= SHORTEST_WAIT_NS {
+            let thread = self.threads[span.thread.index()];
             let timing = fx::MarkerTiming::Interval(
-                timestamp(it.start.0, self.run),
-                timestamp(it.end.0, self.run),
+                timestamp(span.start, self.run),
+                timestamp(span.end, self.run),
             );
-            let wait = Wait(self.profile.intern_string(it.state.as_str()));
+            let wait = Wait(self.profile.intern_string(span.state.as_str()));
             let marker = self.profile.add_marker(thread, timing, wait);
-            let stack = it.stack.and_then(|stack| self.stack(thread, stack));
+            let stack = span.stack.and_then(|stack| self.stack(thread, stack));
             self.profile.set_marker_stack(thread, marker, stack);
         }
     }
 
-    /// The viewer draws only the kinds of counter that it knows.
-    fn reading(&mut self, it: &Reading) {
-        if let (Owner::Process(id), "resident_memory") =
-            (it.owner, &*self.run.counters[it.counter.index()].name)
-        {
-            let (counter, last) = self.memory.entry(id).or_insert_with(|| {
-                (
-                    self.profile.add_counter(
-                        self.processes[id.index()],
-                        "malloc",
-                        "Memory",
-                        "Resident memory",
-                    ),
-                    0.0,
-                )
-            });
-            let change = it.value - std::mem::replace(last, it.value);
-            self.profile
-                .add_counter_sample(*counter, timestamp(it.time.0, self.run), change, 0);
+    /// Only resident memory is written, as the viewer draws only the kinds of counter that it
+    /// knows.
+    fn reading(&mut self, reading: &Reading) {
+        let Owner::Process(id) = reading.owner else {
+            return;
+        };
+        if self.run.counters[reading.counter.index()].name != "resident_memory" {
+            return;
         }
+        let (counter, last_value) = self.memory.entry(id).or_insert_with(|| {
+            let process = self.processes[id.index()];
+            let counter = self
+                .profile
+                .add_counter(process, "malloc", "Memory", "Resident memory");
+            (counter, 0.0)
+        });
+        let change = reading.value - std::mem::replace(last_value, reading.value);
+        self.profile
+            .add_counter_sample(*counter, timestamp(reading.time, self.run), change, 0);
     }
 }
 
-impl crate::writer::Writer for Profile<'_> {
+impl Writer for Profile<'_> {
     fn finish(self) -> io::Result<()> {
         let mut out = BufWriter::new(self.file);
         serde_json::to_writer(&mut out, &self.profile)?;

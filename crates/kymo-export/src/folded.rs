@@ -7,6 +7,9 @@ use std::io::{self, BufWriter, Write};
 use kymo_analysis::{Recursion, StackTree, range_path};
 use kymo_store::*;
 
+use crate::writer::{MAX_PATHS, Writer, one_line};
+
+/// The writer of one file of folded stacks.
 pub struct Folded<'a> {
     run: &'a Run,
     file: File,
@@ -19,11 +22,13 @@ impl<'a> Folded<'a> {
         Self {
             run,
             file,
-            tree: StackTree::new(&run.stacks, Recursion::Kept, crate::writer::MAX_PATHS),
+            tree: StackTree::new(&run.stacks, Recursion::Kept, MAX_PATHS),
             is_of_gpu: false,
         }
     }
 
+    /// Makes the writer add up the nanoseconds of GPU work, under the stack or the ranges that
+    /// launched it, in place of CPU samples.
     pub fn of_gpu_work(self) -> Self {
         Self {
             is_of_gpu: true,
@@ -48,23 +53,24 @@ impl Visitor for Folded<'_> {
     fn enter(&mut self, (): &mut (), (): (), _: NameId, _: Nanos, _: bool) {}
     fn exit(&mut self, (): &mut (), (): (), (): (), _: Region) {}
 
-    fn gpu(&mut self, _: ProcessId, it: &GpuEvent) {
-        if it.stream().is_some() {
-            let names = if it.origin.stack.is_some() {
-                vec![it.name]
+    fn gpu(&mut self, _: ProcessId, event: &GpuEvent) {
+        if event.stream().is_some() {
+            let names = if event.origin.stack.is_some() {
+                vec![event.name]
             } else {
-                range_path(it, self.run)
+                range_path(event, self.run)
             };
-            self.tree.add_below(it.origin.stack, names, it.duration().0);
+            self.tree
+                .add_below(event.origin.stack, names, event.duration().0);
         }
     }
 }
 
-impl crate::writer::Writer for Folded<'_> {
+impl Writer for Folded<'_> {
     fn finish(self) -> io::Result<()> {
         let (tree, mut out) = (self.tree.finish(), BufWriter::new(self.file));
         // The format has no escapes, and Rust's array types hold semicolons.
-        let plain = |text: &str| crate::writer::one_line(text).replace(';', ",");
+        let plain = |text: &str| one_line(text).replace(';', ",");
         for (id, node) in tree.stack_ends() {
             let names: Vec<_> = tree.path(id, self.run).into_iter().map(plain).collect();
             writeln!(out, "{} {}", names.join(";"), node.own)?;

@@ -29,7 +29,7 @@ pub enum Format {
     Firefox,
     /// Traced call paths as timemory's JSON, for Hatchet
     Timemory,
-    /// The same as a table
+    /// Traced call paths as timemory's table
     TimemoryText,
     /// Coverage as rocprofiler-systems' JSON
     Coverage,
@@ -39,7 +39,7 @@ pub enum Format {
     Lcov,
     /// Causal experiments as rocprofiler-systems' JSON
     Causal,
-    /// The same for Coz's viewer
+    /// Causal experiments for Coz's viewer
     Coz,
 }
 
@@ -50,7 +50,7 @@ impl Format {
     /// The formats that hold causal experiments.
     pub const CAUSAL: [Self; 2] = [Self::Causal, Self::Coz];
 
-    /// What its file is called inside a run.
+    /// The name of the format's file or folder inside a run.
     pub fn file_name(self) -> &'static str {
         match self {
             Self::Perfetto => "trace.pftrace",
@@ -73,58 +73,66 @@ impl Format {
         }
     }
 
-    /// Whether it is a folder of files.
+    /// Whether the format is a folder of files.
     pub fn is_folder(self) -> bool {
         matches!(self, Self::Csv | Self::Parquet)
     }
 
-    /// If `run` has nothing of what the format holds: that, and how to get it.
-    pub fn missing_data(self, run: &Run) -> Option<[&'static str; 2]> {
-        let has_calls = || {
-            run.names
-                .iter()
-                .any(|it| it.category.is_region() && it.category != Category::Process)
-        };
-        match self {
+    /// What the format holds, if `run` has none of that.
+    pub fn missing_data(self, run: &Run) -> Option<MissingData> {
+        let has_any =
+            |is_wanted: fn(Category) -> bool| run.names.iter().any(|name| is_wanted(name.category));
+        let (what, remedy) = match self {
             Self::Folded | Self::Pprof | Self::Firefox if run.stacks.locations.is_empty() => {
-                Some(["samples", "Record for longer, without --no-sample"])
+                ("samples", "Record for longer, without --no-sample")
             }
-            Self::Timemory | Self::TimemoryText if !has_calls() => {
-                Some(["traced calls", "Record with --functions"])
+            Self::Timemory | Self::TimemoryText if !has_any(is_traced_call) => {
+                ("traced calls", "Record with --functions")
             }
-            Self::FoldedGpu
-                if !run.names.iter().any(|it| {
-                    [Category::KERNELS, Category::COPIES]
-                        .as_flattened()
-                        .contains(&it.category)
-                }) =>
-            {
-                Some(["GPU work", "Record a program that uses a GPU"])
+            Self::FoldedGpu if !has_any(is_gpu_work) => {
+                ("GPU work", "Record a program that uses a GPU")
             }
-            Self::Csv | Self::Json
-                if run.instructions.is_empty()
-                    && run
-                        .names
-                        .iter()
-                        .all(|it| rocprofv3::Domain::of(it.category).is_none()) =>
-            {
-                Some([
-                    "GPU work, markers and traced calls",
-                    "Record with --functions, or choose another format",
-                ])
+            Self::Csv | Self::Json if run.instructions.is_empty() && !has_any(is_in_rocprofv3) => (
+                "GPU work, markers and traced calls",
+                "Record with --functions, or choose another format",
+            ),
+            Self::Coverage | Self::CoverageText | Self::Lcov if run.points.is_empty() => {
+                ("coverage", "Record with --coverage")
             }
-            _ if Self::COVERAGE.contains(&self) && run.points.is_empty() => {
-                Some(["coverage", "Record with --coverage"])
+            Self::Lcov if run.points.iter().all(|point| point.lines.is_empty()) => {
+                ("source lines", "Build with -g")
             }
-            Self::Causal | Self::Coz
-                if run.parts.iter().all(|it| it.trial.experiments.is_empty()) =>
-            {
-                Some(["causal experiments", "Record with `kymo causal`"])
+            Self::Causal | Self::Coz if !has_experiments(run) => {
+                ("causal experiments", "Record with `kymo causal`")
             }
-            Self::Lcov if run.points.iter().all(|it| it.lines.is_empty()) => {
-                Some(["source lines", "Build with -g"])
-            }
-            _ => None,
-        }
+            _ => return None,
+        };
+        Some(MissingData { what, remedy })
     }
+}
+
+/// The kind of data that a format needs and a run lacks, in words for the user.
+pub struct MissingData {
+    /// The kind of data, such as "samples".
+    pub what: &'static str,
+    /// How to record it.
+    pub remedy: &'static str,
+}
+
+fn is_traced_call(category: Category) -> bool {
+    category.is_region() && category != Category::Process
+}
+
+fn is_gpu_work(category: Category) -> bool {
+    Category::KERNELS.contains(&category) || Category::COPIES.contains(&category)
+}
+
+fn is_in_rocprofv3(category: Category) -> bool {
+    rocprofv3::Domain::of(category).is_some()
+}
+
+fn has_experiments(run: &Run) -> bool {
+    run.parts
+        .iter()
+        .any(|part| !part.trial.experiments.is_empty())
 }

@@ -13,7 +13,8 @@ static PATHS: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 pub struct RemoveOnSignal(PathBuf);
 
 impl RemoveOnSignal {
-    /// It starts a thread and takes signals over, so do not call it before a recording.
+    /// Registers `path`. The first call starts a thread and takes signals over, so do not make it
+    /// before a recording.
     pub fn new(path: &Path) -> Self {
         static WATCH: Once = Once::new();
         paths().push(path.into());

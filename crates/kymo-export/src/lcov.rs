@@ -1,4 +1,5 @@
-//! lcov's tracefile. Code without debug information has no place in it.
+//! Writes coverage as lcov's tracefile, which has a record for each source file. Code without debug
+//! information has no place in it.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -8,61 +9,73 @@ use kymo_store::Run;
 
 use crate::writer::one_line;
 
+/// The counts of one source file.
 #[derive(Default)]
-struct Source<'a> {
-    /// By name: the line and the calls.
-    functions: BTreeMap<&'a str, (u32, u64)>,
+struct SourceFile<'a> {
+    functions: BTreeMap<&'a str, Function>,
+    /// How often each line has run, by its number.
     lines: BTreeMap<u32, u64>,
 }
 
+struct Function {
+    first_line: u32,
+    calls: u64,
+}
+
+/// Writes the whole tracefile.
 pub fn write(run: &Run, out: &mut impl Write) -> io::Result<()> {
-    let mut sources = BTreeMap::<_, Source>::new();
-    for (point, (file, line)) in run
-        .points
-        .iter()
-        .filter(|it| !it.is_block)
-        .filter_map(|it| Some((it, it.lines.first()?)))
-    {
-        let functions = &mut sources.entry(run.text(*file)).or_default().functions;
+    for (path, file) in source_files(run) {
+        writeln!(out, "TN:\nSF:{}", one_line(path))?;
+        write_record(&file, out)?;
+    }
+    Ok(())
+}
+
+fn source_files(run: &Run) -> BTreeMap<&str, SourceFile<'_>> {
+    let mut files = BTreeMap::<_, SourceFile>::new();
+    for point in run.points.iter().filter(|point| !point.is_block) {
+        let Some(&(file, first_line)) = point.lines.first() else {
+            continue;
+        };
+        let functions = &mut files.entry(run.text(file)).or_default().functions;
+        let unseen = Function {
+            first_line,
+            calls: 0,
+        };
         functions
             .entry(run.text(point.function))
-            .or_insert((*line, 0))
-            .1 += point.count;
+            .or_insert(unseen)
+            .calls += point.count;
     }
     // In one function, a line has run as often as the busiest of its blocks.
     let mut busiest = BTreeMap::new();
     for point in finest_points(run) {
-        for (file, line) in &point.lines {
+        for &(file, line) in &point.lines {
             let count = busiest
-                .entry((*file, *line, point.module, point.function))
+                .entry((file, line, point.module, point.function))
                 .or_insert(0);
             *count = point.count.max(*count);
         }
     }
     for ((file, line, ..), count) in busiest {
-        *sources
-            .entry(run.text(file))
-            .or_default()
-            .lines
-            .entry(line)
-            .or_default() += count;
+        let lines = &mut files.entry(run.text(file)).or_default().lines;
+        *lines.entry(line).or_default() += count;
     }
-    for (file, Source { functions, lines }) in sources {
-        writeln!(out, "TN:\nSF:{}", one_line(file))?;
-        functions
-            .iter()
-            .try_for_each(|(name, (line, _))| writeln!(out, "FN:{line},{}", one_line(name)))?;
-        functions
-            .iter()
-            .try_for_each(|(name, (_, calls))| writeln!(out, "FNDA:{calls},{}", one_line(name)))?;
-        let Coverage { hit, total: all } =
-            Coverage::of(functions.into_values().map(|(_, calls)| calls));
-        writeln!(out, "FNF:{all}\nFNH:{hit}")?;
-        lines
-            .iter()
-            .try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
-        let Coverage { hit, total: all } = Coverage::of(lines.into_values());
-        writeln!(out, "LF:{all}\nLH:{hit}\nend_of_record")?;
+    files
+}
+
+fn write_record(file: &SourceFile, out: &mut impl Write) -> io::Result<()> {
+    for (name, function) in &file.functions {
+        writeln!(out, "FN:{},{}", function.first_line, one_line(name))?;
     }
-    Ok(())
+    for (name, function) in &file.functions {
+        writeln!(out, "FNDA:{},{}", function.calls, one_line(name))?;
+    }
+    let functions = Coverage::of(file.functions.values().map(|function| function.calls));
+    writeln!(out, "FNF:{}\nFNH:{}", functions.total, functions.hit)?;
+    for (line, count) in &file.lines {
+        writeln!(out, "DA:{line},{count}")?;
+    }
+    let lines = Coverage::of(file.lines.values().copied());
+    writeln!(out, "LF:{}\nLH:{}\nend_of_record", lines.total, lines.hit)
 }

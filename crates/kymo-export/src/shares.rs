@@ -12,7 +12,7 @@ use std::{fs, io, thread};
 
 use anyhow::Result;
 use kymo_report::terminal::say;
-use kymo_store::{Process, Run, Window};
+use kymo_store::{Process, Run, TimeRange};
 
 use crate::Format;
 use crate::files::{export_to, partition_number, warn_of_other_ranks};
@@ -55,7 +55,8 @@ struct Marker<'a> {
 }
 
 impl<'a> Marker<'a> {
-    /// Sets the marker, unless it is there already. Any other failure shows when the share is written.
+    /// Sets the marker, unless it is there already. Any other failure shows when the share is
+    /// written.
     fn set(path: &'a Path) -> Option<Self> {
         match fs::create_dir(path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => None,
@@ -76,7 +77,7 @@ impl Drop for Marker<'_> {
 impl SharedExport<'_> {
     /// Writes this rank's share, and those of the following ranks that do not come.
     /// `open` opens the whole run with its time range, once for each share.
-    pub fn write(&self, open: impl Fn() -> Result<(Run, Window)>) -> Result<()> {
+    pub fn write(&self, open: impl Fn() -> Result<(Run, TimeRange)>) -> Result<()> {
         let began = SystemTime::now();
         let deadline = Instant::now() + START_TIMEOUT;
         let (run, range) = open()?;
@@ -200,7 +201,7 @@ impl SharedExport<'_> {
         }
     }
 
-    fn write_share(&self, share: &Share, mut run: Run, range: Window) -> Result<()> {
+    fn write_share(&self, share: &Share, mut run: Run, range: TimeRange) -> Result<()> {
         run.keep(|part, process| self.rank_for(part, process) == share.rank);
         export_to(&run, range, self.format, &share.output, self.force)
     }

@@ -15,6 +15,6 @@ pub fn stage(target: &Path, mode: u32) -> io::Result<NamedTempFile> {
         .suffix(".partial")
         .permissions(Permissions::from_mode(mode));
     let staged = builder.tempfile_in(path::absolute(target)?.parent().unwrap_or(Path::new("/")));
-    // Its own name would only confuse.
+    // The temporary name in the full error would only confuse.
     staged.map_err(|error| error.kind().into())
 }

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use kymo_export::Format;
 use kymo_store::{
-    GpuEvent, NameId, Nanos, Observer, ProcessId, Reading, Region, Result, Run, Sample, Span,
-    ThreadId, Visitor, Window,
+    GpuEvent, NameId, Nanos, Observer, ProcessId, Reading, Region, Result, Run, Sample, StateSpan,
+    ThreadId, TimeRange, Visitor,
 };
 
 struct Checker<'a> {
@@ -29,7 +29,7 @@ impl Observer for Checker<'_> {
         self.count(self.has_thread(it.thread));
     }
 
-    fn span(&mut self, it: &Span) {
+    fn span(&mut self, it: &StateSpan) {
         self.count(self.has_thread(it.thread) && it.start.0 <= it.end.0);
     }
 
@@ -75,10 +75,10 @@ pub fn check(path: &Path) -> Result<u64> {
         run: &run,
         events: 0,
     };
-    run.replay(Window::ALL, &mut checker, &mut |_| ())?;
+    run.replay(TimeRange::ALL, &mut checker, &mut |_| ())?;
     kymo_export::export(
         &run,
-        Window::ALL,
+        TimeRange::ALL,
         Format::Perfetto,
         &path.join("export"),
         &mut |_| (),

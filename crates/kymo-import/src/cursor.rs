@@ -7,17 +7,20 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use super::error::{ImportError, Result};
-use super::input::{self, Text};
+use crate::error::{ImportError, Result};
+use crate::input::{self, Text};
 
 const MAX_VALUE_BYTES: usize = 16 << 20;
 const MAX_DEPTH: usize = 100;
 
+/// A position in a JSON file.
 pub struct Cursor {
     text: Text,
+    /// The number of the line that it is on, for errors.
     pub line: u64,
     /// Whether the list or object that was entered last has shown nothing yet.
     is_at_first: bool,
+    /// The bytes of the value that was scanned last.
     value: Vec<u8>,
 }
 
@@ -32,7 +35,8 @@ struct Scan {
 }
 
 impl Scan {
-    /// How many of `bytes` belong to the value, if it ends in them.
+    /// Scans on through `bytes`, and counts their lines. If the value ends in them, returns how
+    /// many belong to it.
     fn over(&mut self, bytes: &[u8], line: &mut u64) -> Result<Option<usize>> {
         for (index, byte) in bytes.iter().enumerate() {
             match byte {
@@ -90,9 +94,9 @@ impl Cursor {
         })
     }
 
-    /// Gives a failure of `work` the line that it had reached.
+    /// Runs `work`, and adds the line that it has reached to any error.
     pub fn read<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        work(self).map_err(|it| it.at(self.line))
+        work(self).map_err(|error| error.at(self.line))
     }
 
     /// The next byte that is not blank. `None` at the end.
@@ -102,7 +106,10 @@ impl Cursor {
             let bytes = self.text.fill_buf()?;
             let rest = bytes.trim_ascii_start();
             let (blanks, next) = (bytes.len() - rest.len(), rest.first().copied());
-            self.line += bytes[..blanks].iter().filter(|it| **it == b'\n').count() as u64;
+            self.line += bytes[..blanks]
+                .iter()
+                .filter(|byte| **byte == b'\n')
+                .count() as u64;
             self.text.consume(blanks);
             if next.is_some() || blanks == 0 {
                 return Ok(next);
@@ -112,6 +119,7 @@ impl Cursor {
         }
     }
 
+    /// Moves past the next byte if it is `byte`, and returns whether it was.
     fn take(&mut self, byte: u8) -> Result<bool> {
         let is_next = self.peek()?.ok_or_else(cut)? == byte;
         self.text.consume(is_next.into());
@@ -146,12 +154,13 @@ impl Cursor {
         Ok(self.peek()? != Some(closing) || !self.take(closing)?)
     }
 
-    /// Moves to the next item of the list, or else leaves that.
+    /// Moves to the list's next item. If there is none, leaves the list and returns false.
     pub fn has_item(&mut self) -> Result<bool> {
         self.has_more(b']')
     }
 
-    /// Moves to the value of the object's next key, or else leaves that.
+    /// Moves to the value of the object's next key, and returns that key. If there is none, leaves
+    /// the object.
     pub fn key(&mut self) -> Result<Option<String>> {
         if !self.has_more(b'}')? {
             return Ok(None);
@@ -161,6 +170,7 @@ impl Cursor {
         Ok(Some(key))
     }
 
+    /// Moves past one value. If `keeps` is true, its bytes are left in `self.value`.
     fn scan(&mut self, keeps: bool) -> Result<()> {
         self.peek()?;
         self.value.clear();
@@ -185,6 +195,7 @@ impl Cursor {
         self.scan(false)
     }
 
+    /// Reads the next value.
     pub fn value<T: DeserializeOwned>(&mut self) -> Result<T> {
         self.peek()?;
         let first_line = self.line;
@@ -193,7 +204,9 @@ impl Cursor {
         let text = String::from_utf8_lossy(&self.value);
         serde_json::from_str(&text).map_err(|error| {
             let cause = error.to_string();
-            let cause = cause.rsplit_once(" at line ").map_or(&*cause, |it| it.0);
+            let cause = cause
+                .rsplit_once(" at line ")
+                .map_or(&*cause, |(words, _)| words);
             let cause = String::from_iter(cause.chars().take(200));
             ImportError::damaged(format_args!("the JSON is not as expected: {cause}"))
                 .at(first_line + (error.line() as u64).saturating_sub(1))
@@ -212,16 +225,18 @@ impl Cursor {
         Ok(())
     }
 
+    /// Reads a whole list.
     pub fn list<T: DeserializeOwned>(&mut self) -> Result<Vec<T>> {
         let mut all = Vec::new();
-        self.each(|it| {
-            all.push(it);
+        self.each(|item| {
+            all.push(item);
             Ok(())
         })?;
         Ok(all)
     }
 
-    /// Reading on to the end also has a packed file's checksum compared.
+    /// Checks that nothing follows the JSON. Reading to the end also verifies a gzip file's
+    /// checksum.
     pub fn finish(&mut self) -> Result<()> {
         match self.peek()? {
             None => Ok(()),

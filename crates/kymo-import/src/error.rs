@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 pub type Result<T> = std::result::Result<T, ImportError>;
 
-/// It gives the file and the line, where they are known, the cause and the remedy.
+/// An error, with the file and the line where they are known. Its message gives the cause and the
+/// remedy.
 #[derive(Debug)]
 pub struct ImportError {
     path: Option<PathBuf>,
@@ -25,6 +26,7 @@ impl ImportError {
         }
     }
 
+    /// An error in writing the run, for which no input file is to blame.
     pub(super) fn of_output(message: impl fmt::Display) -> Self {
         Self {
             is_about_input: false,
@@ -32,19 +34,21 @@ impl ImportError {
         }
     }
 
-    /// For a file that was cut or changed.
+    /// An error for a file that was cut or changed.
     pub(super) fn damaged(cause: impl fmt::Display) -> Self {
         Self::new(format!(
             "{cause}. Copy the file again from the tool that wrote it"
         ))
     }
 
+    /// An error for a file that is larger in some way than Kymo can take.
     pub(super) fn past_limit(what: impl fmt::Display) -> Self {
         Self::new(format!(
             "{what}, which is past Kymo's limit. Check that this is a trace, or record less"
         ))
     }
 
+    /// Adds the line, unless the error has one.
     pub(super) fn at(self, line: u64) -> Self {
         Self {
             line: self.line.or(Some(line)),
@@ -52,6 +56,7 @@ impl ImportError {
         }
     }
 
+    /// Adds the file, unless the error has one.
     pub(super) fn within(self, path: &Path) -> Self {
         Self {
             path: self.path.or_else(|| Some(path.into())),
@@ -65,7 +70,7 @@ impl fmt::Display for ImportError {
         if let Some(path) = self.path.as_ref().filter(|_| self.is_about_input) {
             let line = self
                 .line
-                .map(|it| format!(", line {it}"))
+                .map(|line| format!(", line {line}"))
                 .unwrap_or_default();
             write!(out, "cannot import {path:?}{line}: ")?;
         }

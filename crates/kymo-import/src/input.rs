@@ -6,14 +6,16 @@ use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::error::{ImportError, Result};
+use crate::error::{ImportError, Result};
 
 const BUFFER_BYTES: usize = 64 << 10;
 const SQLITE: &[u8] = b"SQLite format 3\0";
 const GZIP: &[u8] = &[0x1f, 0x8b];
 
+/// The text of a file, as UTF-8.
 pub type Text = BufReader<Box<dyn Read>>;
 
+/// What the start of a file says of its format.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Syntax {
     Database,
@@ -27,7 +29,8 @@ fn buffered(reader: impl Read + 'static) -> Text {
     BufReader::with_capacity(BUFFER_BYTES, Box::new(reader))
 }
 
-/// Its bytes, unpacked. UTF-16 becomes UTF-8, and a byte order mark is dropped.
+/// Opens a file as text. A gzip file is unpacked, UTF-16 becomes UTF-8, and a byte order mark is
+/// dropped.
 pub fn open(path: &Path) -> Result<Text> {
     // Opening a pipe would wait, and files are read twice.
     if !path.metadata()?.is_file() {
@@ -42,6 +45,7 @@ pub fn open(path: &Path) -> Result<Text> {
     Ok(buffered(kymo_store::text::decoder(bytes)))
 }
 
+/// Tells a file's format by its first bytes, or refuses it with a remedy.
 pub fn syntax(path: &Path) -> Result<Syntax> {
     let mut start = Vec::new();
     open(path)?.take(4096).read_to_end(&mut start)?;
@@ -63,9 +67,10 @@ pub fn syntax(path: &Path) -> Result<Syntax> {
     Err(ImportError::new(refusal))
 }
 
-/// For a file of another kind.
+/// The error for a file of no format that Kymo reads.
 pub fn foreign() -> ImportError {
     ImportError::new(
-        "it is not a Kymo run, a rocpd database, rocprofv3's CSV or JSON, or a Chrome trace. Name one of those, with any text saved as UTF-8",
+        "it is not a Kymo run, a rocpd database, rocprofv3's CSV or JSON, or a Chrome trace. \
+         Name one of those, with any text saved as UTF-8",
     )
 }

@@ -1,20 +1,25 @@
-//! Turns other tools' files into a run. Each reader streams into a [`Capture`], which is one part.
+//! Turns other tools' files into a Kymo run: rocpd databases, rocprofv3's CSV and JSON, and Chrome
+//! traces.
+//!
+//! `discovery` decides which files to read. Each format's reader then passes its events, in any
+//! order, to a `PartBuilder`. That sorts them on disk, finds how they nest, and writes one *part*
+//! of the run. [`query`] and [`validation`] work on a rocpd database without importing it.
 
-mod capture;
 mod chrome;
 mod csv;
 mod cursor;
 mod decimal;
+mod discovery;
 mod error;
 mod gpus;
 mod input;
 mod nesting;
 mod options;
+mod part_builder;
 mod parts;
 pub mod query;
 mod rocpd;
 mod samples;
-mod sources;
 mod sqlite;
 mod staging;
 mod tool_json;
@@ -22,31 +27,34 @@ pub mod validation;
 
 use std::path::{Path, PathBuf};
 
+use discovery::{FoundFiles, TraceFile};
 pub use error::ImportError;
 use error::Result;
 use kymo_store::{Destination, Host, fingerprint};
 pub use options::ImportOptions;
 use parts::Parts;
-use sources::{Source, Sources};
 
 impl Parts<'_> {
-    fn read(&mut self, source: &Source, options: ImportOptions) -> Result<()> {
-        let (path, result) = match source {
-            Source::Database(path) => (path, rocpd::read(path, self)),
-            Source::ToolJson(path) => (path, tool_json::read(path, self)),
-            Source::Chrome(path) => (path, chrome::read(path, self)),
-            Source::Tables(group) => {
-                return self.add(Host::default(), |it| csv::read(group, options, it));
+    fn read(&mut self, file: &TraceFile, options: ImportOptions) -> Result<()> {
+        let (path, result) = match file {
+            TraceFile::Database(path) => (path, rocpd::read(path, self)),
+            TraceFile::ToolJson(path) => (path, tool_json::read(path, self)),
+            TraceFile::Chrome(path) => (path, chrome::read(path, self)),
+            TraceFile::Tables(group) => {
+                return self.add(Host::default(), |builder| {
+                    csv::read(group, options, builder)
+                });
             }
         };
-        result.map_err(|it| it.within(path))
+        result.map_err(|error| error.within(path))
     }
 }
 
 /// Files that have been looked at, and are ready to be imported.
 pub struct Import {
+    /// The first path that was named, for an error that concerns no single file.
     first: PathBuf,
-    sources: Sources,
+    files: FoundFiles,
 }
 
 impl Import {
@@ -54,23 +62,24 @@ impl Import {
     pub fn of(paths: &[impl AsRef<Path>]) -> Result<Self> {
         let first = paths
             .first()
-            .map(|it| it.as_ref().into())
+            .map(|path| path.as_ref().into())
             .unwrap_or_default();
         Ok(Self {
             first,
-            sources: Sources::find(paths)?,
+            files: FoundFiles::find(paths)?,
         })
     }
 
     /// The files that will not be read, each with the reason.
     pub fn skipped(&self) -> &[(PathBuf, String)] {
-        &self.sources.skipped
+        &self.files.skipped
     }
 
-    /// Writes the run, and returns how many records it took. After a failure, abandon `destination`.
+    /// Writes the run, and returns how many records it took. After a failure, abandon
+    /// `destination`.
     pub fn write(&self, destination: &Destination, options: ImportOptions) -> Result<u64> {
         let place = destination.part().as_os_str().as_encoded_bytes();
-        let launch = fingerprint(&Vec::from_iter(place.iter().map(|it| u64::from(*it))));
+        let launch = fingerprint(&Vec::from_iter(place.iter().map(|byte| u64::from(*byte))));
         let mut parts = Parts {
             first: destination,
             others: Vec::new(),
@@ -79,10 +88,10 @@ impl Import {
             records: 0,
         };
         let failure = match self
-            .sources
+            .files
             .all
             .iter()
-            .try_for_each(|it| parts.read(it, options))
+            .try_for_each(|file| parts.read(file, options))
         {
             Ok(()) if parts.records > 0 => return Ok(parts.records),
             Ok(()) => {

@@ -1,39 +1,47 @@
-//! Writes the events of one process, which come in order of their starts. It finds what lies inside
-//! what, and the launch of each piece of GPU work.
+//! Stores the imported events of one process, which come in order of their starts.
+//!
+//! Files give only the times of each span. This finds which spans lie inside which, and which call
+//! has launched each piece of GPU work.
 
 use std::collections::BTreeMap;
 
 use kymo_store::*;
 
-use super::staging::{Event, Shape};
+use crate::staging::{Event, EventKind};
 
-/// Of launches, and of allocations. Far more than are under way at once.
+/// How many launches, and how many allocations, are remembered. That is far more than are under way
+/// at once.
 const MAX_REMEMBERED: usize = 1 << 18;
 
+/// The spans that are open on one thread. Regions, GPU calls and markers each nest among their own
+/// kind.
 #[derive(Default)]
-struct Open {
+struct OpenSpans {
     regions: Option<RegionStream>,
-    /// Those of the open regions.
+    /// When each open region ends.
     ends: Vec<u64>,
-    calls: Vec<Held>,
-    markers: Vec<Held>,
+    calls: Vec<PendingSpan>,
+    markers: Vec<PendingSpan>,
 }
 
-/// A span that is stored after those inside it.
-struct Held {
+/// A GPU call or a marker, which is stored only after those inside it.
+struct PendingSpan {
     event: GpuEvent,
+    /// The id of its signature, and the values.
     arguments: Option<(u32, Vec<u64>)>,
-    /// Its own, if it is a marker.
+    /// For a marker, the path of ranges that ends in it.
     path: Option<RangeId>,
 }
 
+/// The state of one process's events.
 pub struct Nesting {
     pub process: ProcessId,
-    threads: BTreeMap<ThreadId, Open>,
+    threads: BTreeMap<ThreadId, OpenSpans>,
     out: GpuStream,
     readings: ObservationStream,
+    /// Where each GPU call was made, by its correlation id.
     launches: BTreeMap<u64, Origin>,
-    /// By address, as a release says no more than that.
+    /// The live allocations by their address, which is all that a release says.
     allocations: BTreeMap<u64, Allocation>,
 }
 
@@ -52,7 +60,7 @@ fn range(domain: Option<NameId>) -> Work {
     })
 }
 
-impl Held {
+impl PendingSpan {
     fn write(&self, out: &mut GpuStream, part: &mut PartWriter) {
         out.push_with(
             &self.event,
@@ -62,7 +70,8 @@ impl Held {
     }
 }
 
-impl Open {
+impl OpenSpans {
+    /// Ends the spans that are over at `time`.
     fn close_until(&mut self, time: u64, out: &mut GpuStream, part: &mut PartWriter) {
         while let Some((end, regions)) = self
             .ends
@@ -72,59 +81,60 @@ impl Open {
             regions.exit(Nanos(end), Ending::Returned);
         }
         for stack in [&mut self.calls, &mut self.markers] {
-            while let Some(held) = stack.pop_if(|it| it.event.end.0 <= time) {
-                if let Some(Work::Range(outer)) = stack.last_mut().map(|it| &mut it.event.work) {
-                    outer.inner_ns.0 += held.event.duration().0;
+            while let Some(pending) = stack.pop_if(|span| span.event.end.0 <= time) {
+                if let Some(Work::Range(outer)) = stack.last_mut().map(|span| &mut span.event.work)
+                {
+                    outer.inner_ns.0 += pending.event.duration().0;
                 }
-                held.write(out, part);
+                pending.write(out, part);
             }
         }
     }
 
-    /// Whether it ends before the open span of its kind.
-    fn has_room(&self, it: &Event) -> bool {
-        let outer_end = match it.shape {
-            Shape::Region => self.ends.last().copied(),
-            Shape::Marker => self.markers.last().map(|it| it.event.end.0),
-            Shape::Work(Work::Call) => self.calls.last().map(|it| it.event.end.0),
+    /// Whether a span ends before the innermost open one of its kind does, and so nests in it.
+    fn has_room(&self, event: &Event) -> bool {
+        let outer_end = match event.kind {
+            EventKind::Region => self.ends.last().copied(),
+            EventKind::Marker => self.markers.last().map(|span| span.event.end.0),
+            EventKind::Work(Work::Call) => self.calls.last().map(|span| span.event.end.0),
             _ => return false,
         };
-        outer_end.is_none_or(|end| it.end <= end)
+        outer_end.is_none_or(|end| event.end <= end)
     }
 
     fn enter(
         &mut self,
         thread: ThreadId,
-        it: &Event,
+        event: &Event,
         texts: &mut Signatures,
         part: &mut PartWriter,
     ) {
         let regions = self
             .regions
-            .get_or_insert_with(|| RegionStream::new(thread, Nanos(it.start)));
+            .get_or_insert_with(|| RegionStream::new(thread, Nanos(event.start)));
         regions.flush_if_full(part);
-        regions.enter(Nanos(it.start), it.name, true, 0);
-        it.arguments
-            .iter()
-            .for_each(|[_, name, text]| regions.note(texts.annotation(name, text, part)));
-        self.ends.push(it.end);
+        regions.enter(Nanos(event.start), event.name, true, 0);
+        for [_, name, text] in &event.arguments {
+            regions.note(texts.annotation(name, text, part));
+        }
+        self.ends.push(event.end);
     }
 }
 
 impl Nesting {
     pub fn new(process: ProcessId) -> Self {
-        let (threads, readings, launches, allocations) = Default::default();
         Self {
             process,
-            threads,
+            threads: BTreeMap::new(),
             out: GpuStream::new(process),
-            readings,
-            launches,
-            allocations,
+            readings: ObservationStream::default(),
+            launches: BTreeMap::new(),
+            allocations: BTreeMap::new(),
         }
     }
 
-    pub fn add(&mut self, it: Event, signatures: &mut Signatures, part: &mut PartWriter) {
+    /// Takes the next event.
+    pub fn add(&mut self, imported: Event, signatures: &mut Signatures, part: &mut PartWriter) {
         let Event {
             name,
             start,
@@ -132,15 +142,13 @@ impl Nesting {
             correlation,
             thread,
             ..
-        } = it;
-        let (origin, work) = (
-            Origin {
-                thread,
-                range: it.range,
-                ..Origin::default()
-            },
-            range(None),
-        );
+        } = imported;
+        let origin = Origin {
+            thread,
+            range: imported.range,
+            ..Origin::default()
+        };
+        let work = range(None);
         let mut event = GpuEvent {
             name,
             start: Nanos(start),
@@ -149,8 +157,8 @@ impl Nesting {
             origin,
             work,
         };
-        match (it.shape, thread) {
-            (Shape::Reading(counter, owner, value), _) => {
+        match (imported.kind, thread) {
+            (EventKind::Reading(counter, owner, value), _) => {
                 let reading = Reading {
                     counter,
                     owner,
@@ -159,17 +167,20 @@ impl Nesting {
                 };
                 return self.readings.push(Observation::Reading(reading), part);
             }
-            (Shape::Work(work), _) if work != Work::Call => {
+            (EventKind::Work(work), _) if work != Work::Call => {
                 event = self.launched(GpuEvent { work, ..event }, part)
             }
-            (_, Some(thread)) => return self.add_span(thread, &it, event, signatures, part),
+            (_, Some(thread)) => return self.add_span(thread, &imported, event, signatures, part),
             (_, None) => {}
         }
-        let counts = it.counts.iter().map(|(name, value)| (&**name, *value));
+        let counts = imported
+            .counts
+            .iter()
+            .map(|(name, value)| (&**name, *value));
         let arguments = signatures
             .of_counts(counts, part)
-            .or_else(|| signatures.of_texts(&it.arguments, part));
-        Held {
+            .or_else(|| signatures.of_texts(&imported.arguments, part));
+        PendingSpan {
             event,
             arguments,
             path: None,
@@ -177,29 +188,29 @@ impl Nesting {
         .write(&mut self.out, part);
     }
 
-    /// With what its launch, and for a release the allocation, tell of it.
+    /// Completes GPU work with what its launch tells of it, and a release with its allocation.
     fn launched(&mut self, mut event: GpuEvent, part: &mut PartWriter) -> GpuEvent {
         if let Some(launch) = self.launches.get(&event.correlation) {
             event.origin.thread = launch.thread;
             event.origin.range = event.origin.range.or(launch.range);
         }
         match &mut event.work {
-            Work::Allocation(it) if it.address == 0 => {}
-            Work::Allocation(it) if !it.is_release => {
-                remember(&mut self.allocations, it.address, *it)
+            Work::Allocation(allocation) if allocation.address == 0 => {}
+            Work::Allocation(allocation) if !allocation.is_release => {
+                remember(&mut self.allocations, allocation.address, *allocation)
             }
-            Work::Allocation(it) => {
+            Work::Allocation(allocation) => {
                 if let Some(known) = self
                     .allocations
-                    .remove(&it.address)
-                    .filter(|known| it.bytes == 0 || it.device != known.device)
+                    .remove(&allocation.address)
+                    .filter(|known| allocation.bytes == 0 || allocation.device != known.device)
                 {
-                    *it = Allocation {
+                    *allocation = Allocation {
                         is_release: true,
                         ..known
                     };
                     let category = Category::RocmMemoryAllocation;
-                    event.name = part.name(category, &it.name(category));
+                    event.name = part.name(category, &allocation.name(category));
                 }
             }
             _ => {}
@@ -207,53 +218,54 @@ impl Nesting {
         event
     }
 
-    /// One that overlaps the end of another is stored as a range that need not nest.
+    /// Opens a span on a thread. One that overlaps the end of another is stored as a range that
+    /// need not nest.
     fn add_span(
         &mut self,
         thread: ThreadId,
-        it: &Event,
+        imported: &Event,
         mut event: GpuEvent,
         signatures: &mut Signatures,
         part: &mut PartWriter,
     ) {
         let open = self.threads.entry(thread).or_default();
-        open.close_until(it.start, &mut self.out, part);
-        let (nests, outer) = (
-            open.has_room(it),
-            open.markers.last().and_then(|it| it.path),
-        );
-        if nests && it.shape == Shape::Region {
-            return open.enter(thread, it, signatures, part);
+        open.close_until(imported.start, &mut self.out, part);
+        let nests = open.has_room(imported);
+        let outer = open.markers.last().and_then(|marker| marker.path);
+        if nests && imported.kind == EventKind::Region {
+            return open.enter(thread, imported, signatures, part);
         }
-        if it.correlation != 0 {
+        if imported.correlation != 0 {
             event.origin.range = outer;
-            remember(&mut self.launches, it.correlation, event.origin);
+            remember(&mut self.launches, imported.correlation, event.origin);
         }
-        let mut held = Held {
+        let mut pending = PendingSpan {
             event,
-            arguments: signatures.of_texts(&it.arguments, part),
+            arguments: signatures.of_texts(&imported.arguments, part),
             path: None,
         };
         if !nests {
-            held.write(&mut self.out, part);
-        } else if it.shape == Shape::Marker {
-            (held.event.work, held.event.origin.range) =
-                (range(Some(part.name(Category::Symbol, ""))), outer);
-            held.path = Some(part.range(RangePath {
+            pending.write(&mut self.out, part);
+        } else if imported.kind == EventKind::Marker {
+            pending.event.work = range(Some(part.name(Category::Symbol, "")));
+            pending.event.origin.range = outer;
+            pending.path = Some(part.range(RangePath {
                 parent: outer,
-                name: it.name,
+                name: imported.name,
             }));
-            open.markers.push(held);
+            open.markers.push(pending);
         } else {
-            held.event.work = Work::Call;
-            open.calls.push(held);
+            pending.event.work = Work::Call;
+            open.calls.push(pending);
         }
     }
 
     pub fn finish(mut self, part: &mut PartWriter) {
         for open in self.threads.values_mut() {
             open.close_until(u64::MAX, &mut self.out, part);
-            open.regions.iter_mut().for_each(|it| it.flush(part));
+            if let Some(regions) = &mut open.regions {
+                regions.flush(part);
+            }
         }
         self.out.flush(part);
         self.readings.flush(part);

@@ -12,11 +12,11 @@ use serde_json::Value;
 pub trait RowSink {
     /// Begins a statement's result.
     fn columns(&mut self, names: Vec<String>);
-    /// A blob is text in hexadecimal. Returns whether more are wanted.
+    /// Takes a row, and returns whether more are wanted. A blob comes as text in hexadecimal.
     fn row(&mut self, values: Vec<Value>) -> bool;
 }
 
-/// With the names of its tables and views.
+/// Opens a database for reading only, and lists its tables and views.
 pub(super) fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
     // A path that starts with `file:` would be taken for a URI.
     let mut connection =
@@ -28,7 +28,7 @@ pub(super) fn open(path: &Path) -> rusqlite::Result<(Connection, Vec<String>)> {
         .query_map([], |row| row.get(0))?
         .collect::<Result<_, _>>()?;
     // A connection that is read-only still lets ATTACH and VACUUM INTO make files.
-    connection.authorizer(Some(|it: AuthContext| match it.action {
+    connection.authorizer(Some(|context: AuthContext| match context.action {
         AuthAction::Attach { .. } | AuthAction::Unknown { .. } => Authorization::Deny,
         _ => Authorization::Allow,
     }))?;
@@ -44,7 +44,7 @@ pub fn run(database: &Path, sql: &str, sink: &mut dyn RowSink) -> Result<(), Str
             names
                 .iter()
                 .map(String::as_str)
-                .filter(|it| !it.starts_with("rocpd_") && !it.starts_with("sqlite_")),
+                .filter(|name| !name.starts_with("rocpd_") && !name.starts_with("sqlite_")),
         );
         match error.to_string() {
             words if words.contains("no such table") => {
@@ -65,7 +65,11 @@ pub fn run(database: &Path, sql: &str, sink: &mut dyn RowSink) -> Result<(), Str
         sink.columns(statement.column_names().map(Into::into).collect());
         let mut rows = statement.query([]).map_err(explain)?;
         while let Some(row) = rows.next().map_err(explain)? {
-            if !sink.row((0..count).map(|it| value(row.get_ref_unwrap(it))).collect()) {
+            if !sink.row(
+                (0..count)
+                    .map(|index| value(row.get_ref_unwrap(index)))
+                    .collect(),
+            ) {
                 return Ok(());
             }
         }
@@ -73,12 +77,14 @@ pub fn run(database: &Path, sql: &str, sink: &mut dyn RowSink) -> Result<(), Str
     Ok(())
 }
 
-fn value(it: ValueRef) -> Value {
-    match it {
+fn value(cell: ValueRef) -> Value {
+    match cell {
         ValueRef::Null => Value::Null,
-        ValueRef::Integer(it) => it.into(),
-        ValueRef::Real(it) => it.into(),
-        ValueRef::Text(it) => String::from_utf8_lossy(it).into(),
-        ValueRef::Blob(it) => String::from_iter(it.iter().map(|it| format!("{it:02x}"))).into(),
+        ValueRef::Integer(integer) => integer.into(),
+        ValueRef::Real(real) => real.into(),
+        ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
+        ValueRef::Blob(blob) => {
+            String::from_iter(blob.iter().map(|byte| format!("{byte:02x}"))).into()
+        }
     }
 }

@@ -1,25 +1,27 @@
-//! PC samples. They need no order, so they go straight into the part.
+//! Imports PC samples, which are samples of a GPU's instructions. They need no sorting, so they go
+//! straight into the run.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
+use kymo_gpu::amd_files::pc_samples::{KIND_PREFIX, STALL_PREFIX};
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use kymo_gpu::amd_files::pc_samples::{KIND_PREFIX, STALL_PREFIX};
-
+/// The PC samples of one part, and the kernels that they may belong to.
 #[derive(Default)]
 pub struct Samples {
-    /// Set it before any dispatch comes, if samples will follow.
+    /// Whether the file has samples. It must be set before the first dispatch comes.
     pub are_expected: bool,
-    /// By process and dispatch: an index into `kernels`.
+    /// The kernel of each dispatch, as an index into `kernels`, by process and dispatch id.
     dispatches: FxHashMap<(ProcessId, u64), u32>,
     kernels: IndexSet<String>,
     instructions: FxHashMap<Instruction, InstructionId>,
     streams: BTreeMap<ProcessId, PcStream>,
 }
 
-/// From the full names of an instruction's type, and of the reason for its stall.
+/// Describes whether a sampled instruction could run, from the full names of its type and of the
+/// reason for its stall.
 pub fn issue(
     is_issued: bool,
     [kind, stall]: [&str; 2],
@@ -39,6 +41,7 @@ pub fn issue(
 }
 
 impl Samples {
+    /// Remembers the kernel of a dispatch, by its process and its id.
     pub fn note_dispatch(&mut self, key: (ProcessId, u64), kernel: &str) {
         if self.are_expected {
             self.dispatches
@@ -46,7 +49,8 @@ impl Samples {
         }
     }
 
-    /// The files do not say which function holds an instruction, so its dispatch's kernel stands for that.
+    /// Stores a sample. The files do not say which function holds an instruction, so the kernel of
+    /// its dispatch stands for that.
     pub fn add(
         &mut self,
         process: ProcessId,
@@ -66,7 +70,7 @@ impl Samples {
         let instruction = *self
             .instructions
             .entry(instruction)
-            .or_insert_with_key(|it| part.add_instruction(it.clone()));
+            .or_insert_with_key(|instruction| part.add_instruction(instruction.clone()));
         let stream = self
             .streams
             .entry(process)
@@ -81,6 +85,8 @@ impl Samples {
     }
 
     pub fn finish(mut self, part: &mut PartWriter) {
-        self.streams.values_mut().for_each(|it| it.flush(part));
+        self.streams
+            .values_mut()
+            .for_each(|stream| stream.flush(part));
     }
 }

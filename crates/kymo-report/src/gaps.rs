@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use kymo_analysis::{MAX_PATHS, Summary};
-use kymo_store::{Gap, Module, Run};
+use kymo_store::{Gap, ModuleTracing, Run};
 
 use crate::units::count;
 
@@ -31,7 +31,7 @@ pub fn gaps(run: &Run, summary: Option<&Summary>) -> Vec<Gap> {
 }
 
 /// A gap for each reason why functions of `module` could not be traced exactly.
-fn imperfectly_traced(module: &Module) -> Vec<Gap> {
+fn imperfectly_traced(module: &ModuleTracing) -> Vec<Gap> {
     let kinds = [
         (
             "skipped_functions",

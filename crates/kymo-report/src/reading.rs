@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use kymo_analysis::Summary;
-use kymo_store::{Error, Nanos, RankSet, Run, Window};
+use kymo_store::{Error, Nanos, RankSet, Run, TimeRange};
 
 use crate::terminal::{Usage, warn};
 
@@ -32,9 +32,9 @@ pub fn keep_ranks(run: &mut Run, chosen: &RankSet) -> Result<(), Usage> {
 
 /// The time range between `--from` and `--to`, which count from the start of `run`.
 /// Warns if the run ends before that.
-pub fn time_range(run: &Run, from: Option<Nanos>, to: Option<Nanos>) -> Window {
+pub fn time_range(run: &Run, from: Option<Nanos>, to: Option<Nanos>) -> TimeRange {
     let start = run.start.time;
-    let range = Window {
+    let range = TimeRange {
         from: from.map_or(Nanos::ZERO, |offset| start.saturating_add(offset)),
         to: to.map_or(Nanos::MAX, |offset| start.saturating_add(offset)),
     };
@@ -82,7 +82,7 @@ pub fn progress(run: &Run, action: &'static str) -> impl FnMut(u64) + use<> {
 /// parts have cached. If those do not serve, `open_whole` is called to open it with its events.
 pub fn summarise(
     mut run: Run,
-    range: Window,
+    range: TimeRange,
     open_whole: impl FnOnce() -> anyhow::Result<Run>,
 ) -> anyhow::Result<(Run, Summary)> {
     if run.is_outline {

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use kymo_analysis::{Instances, MAX_INSTANCES};
 use kymo_store::range_list::{RangeError, RangeSyntax};
-use kymo_store::{Category, NameId, Run, Within};
+use kymo_store::{Category, NameId, Run, TimeFilter};
 
 use crate::reading::progress;
 use crate::terminal::Usage;
@@ -15,7 +15,7 @@ use crate::terminal::Usage;
 const ALL_INSTANCES: RangeInclusive<u64> = 1..=u64::MAX;
 
 /// Finds the stretches of time in `run` that the flag's `value` stands for.
-pub fn find(value: &str, run: &Run) -> anyhow::Result<Within> {
+pub fn find(value: &str, run: &Run) -> anyhow::Result<TimeFilter> {
     let refuse = |cause: &str| Err(Usage(format!("--within: {cause}")).into());
     // A name may itself end in a colon and a number.
     let choice = if regions_named(value, run).is_empty() {

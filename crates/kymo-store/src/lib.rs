@@ -93,12 +93,3 @@ pub use time::{Nanos, Ticks};
 pub use visitor::{Observer, Visitor};
 pub use within::{TimeFilter, TimeRangeSet};
 pub use writer::{PartWriter, Stop};
-// Earlier names, until their last uses have gone.
-pub use {
-    CallEvent as Step, CausalEntry as TrialStep, CausalLog as Trial, ChunkContent as Content,
-    CoveragePoint as Point, FinishOrder as Finish, IdMap as Ids, IndexedChunk as Piece,
-    ModuleTracing as Module, PeerMessage as Transmission, RegionDuration as Lap, StateSpan as Span,
-    SyncChannel as Channel, SyncChannelId as SeriesId, SyncPoint as Meeting,
-    SyncPointSelector as Meetings, ThreadState as State, TimeFilter as Within, TimeRange as Window,
-    TimeRangeSet as Stretches, ValueForm as Form,
-};

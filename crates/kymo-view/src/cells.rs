@@ -1,14 +1,19 @@
-//! What a track shows, no finer than a given width.
+//! *Cells*, which are what one row of a timeline shows at a given resolution.
+//!
+//! A cell is a stretch of time in one call path, or the range of a counter's values. Events that
+//! are narrower than the resolution are merged, so a row has only a few cells for each column of
+//! pixels.
 
 use kymo_store::NameId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-/// Deeper frames are not drawn, nor are paths after so many.
+/// Deeper frames are not drawn.
 pub const MAX_DEPTH: usize = 128;
+/// After this many call paths, a new one is drawn as its caller.
 const MAX_PATHS: usize = 1 << 20;
 
-/// One event, one stay in a call path, or several narrow ones.
+/// One event, one stretch of time in a call path, or several narrow ones.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Cell {
     pub start: u64,
@@ -16,12 +21,19 @@ pub struct Cell {
     pub mark: Mark,
 }
 
+/// What a cell shows.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Mark {
-    /// `kept` is how many of its frames may go on from the cell before, and `busy` the nanoseconds that are covered.
-    Path { path: u32, kept: u8, busy: f32 },
-    /// A counter's least, highest and last value.
-    Level([f32; 3]),
+    Path {
+        /// The call path's number in [`Paths`].
+        path: u32,
+        /// How many of its outer frames may be the same calls as in the cell before.
+        kept: u8,
+        /// The nanoseconds of the cell that events cover.
+        busy: f32,
+    },
+    /// The values that a counter has had.
+    Level { min: f32, max: f32, last: f32 },
 }
 
 impl Cell {
@@ -38,14 +50,14 @@ impl Cell {
     }
 }
 
-/// Adds `cell` to `lane`. Narrow ones that start in one bin become one, which shows what is in its middle.
+/// Adds `cell` to the cells of a row. Cells that are narrower than `width` and start in the same
+/// bin of that width become one, which shows what is in the bin's middle.
 pub fn add(lane: &mut Vec<Cell>, cell: Cell, width: u64) {
-    let is_narrow = |it: &Cell| it.end - it.start < width;
+    let is_narrow = |cell: &Cell| cell.end - cell.start < width;
     let bin = cell.start - cell.start % width;
-    let Some(last) = lane
-        .last_mut()
-        .filter(|it| (bin..=cell.start).contains(&it.start) && is_narrow(it) && is_narrow(&cell))
-    else {
+    let Some(last) = lane.last_mut().filter(|last| {
+        (bin..=cell.start).contains(&last.start) && is_narrow(last) && is_narrow(&cell)
+    }) else {
         return lane.push(cell);
     };
     last.end = last.end.max(cell.end);
@@ -58,31 +70,41 @@ pub fn add(lane: &mut Vec<Cell>, cell: Cell, width: u64) {
                 busy: more,
             },
         ) => {
-            (*kept, *busy) = (still.min(*kept), *busy + more);
-            *path = if cell.start - bin <= width / 2 {
-                later
-            } else {
-                *path
-            };
+            *kept = still.min(*kept);
+            *busy += more;
+            if cell.start - bin <= width / 2 {
+                *path = later;
+            }
         }
-        (Mark::Level(own), Mark::Level([least, most, last])) => {
-            *own = [own[0].min(least), own[1].max(most), last]
+        (
+            Mark::Level { min, max, last },
+            Mark::Level {
+                min: low,
+                max: high,
+                last: latest,
+            },
+        ) => {
+            *min = min.min(low);
+            *max = max.max(high);
+            *last = latest;
         }
         _ => {}
     }
 }
 
-/// `cells` at a greater width.
+/// The same cells at the coarser resolution `width`.
 pub fn coarsened(cells: &[Cell], width: u64) -> Vec<Cell> {
     let mut lane = Vec::new();
-    cells.iter().for_each(|it| add(&mut lane, *it, width));
+    for cell in cells {
+        add(&mut lane, *cell, width);
+    }
     lane
 }
 
-/// Call paths by number. Zero is the empty one.
+/// All call paths, by number. Zero is the empty one.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Paths {
-    /// The parent, the last name and the depth of each other.
+    /// The parent, the last name and the depth of each path from number one on.
     all: Vec<(u32, NameId, u8)>,
     #[serde(skip)]
     ids: FxHashMap<(u32, NameId), u32>,
@@ -91,13 +113,18 @@ pub struct Paths {
 impl Paths {
     pub fn depth(&self, path: u32) -> usize {
         path.checked_sub(1)
-            .map_or(0, |it| self.all[it as usize].2.into())
+            .map_or(0, |index| self.all[index as usize].2.into())
     }
 
+    /// The number of the path that is `parent` followed by `name`.
     pub fn child(&mut self, parent: u32, name: NameId) -> u32 {
         if self.ids.is_empty() {
-            self.ids
-                .extend(self.all.iter().map(|it| (it.0, it.1)).zip(1..));
+            self.ids.extend(
+                self.all
+                    .iter()
+                    .map(|(parent, name, _)| (*parent, *name))
+                    .zip(1..),
+            );
         }
         if let Some(known) = self.ids.get(&(parent, name)) {
             return *known;
@@ -113,10 +140,12 @@ impl Paths {
             .or_insert(self.all.len() as u32)
     }
 
-    /// The outermost first.
+    /// Puts a path's names into `names`, the outermost first.
     pub fn spell(&self, mut path: u32, names: &mut Vec<NameId>) {
         names.clear();
-        while let Some((parent, name, _)) = path.checked_sub(1).map(|it| self.all[it as usize]) {
+        while let Some((parent, name, _)) =
+            path.checked_sub(1).map(|index| self.all[index as usize])
+        {
             names.push(name);
             path = parent;
         }

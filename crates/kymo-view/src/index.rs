@@ -1,4 +1,8 @@
-//! Coarse cells of a whole run, in bounded memory. On disk it is only a cache.
+//! A coarse timeline of a whole run, from which the viewer draws when too many events are in sight.
+//!
+//! A run is stored in *chunks*. Each is reduced to a few [`Cell`]s for each row of each track, and
+//! all cells are made coarser whenever there are too many, so memory is bounded. The index of a
+//! large run is cached in its folder.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,75 +11,87 @@ use kymo_store::*;
 use serde::{Deserialize, Serialize};
 
 use crate::cells::{Cell, MAX_DEPTH, Mark, Paths, coarsened};
-use crate::painter::Painter;
+use crate::downsampler::Downsampler;
 use crate::tracks::Track;
 
-/// Change it with any type that is stored, or with how cells are made.
+/// The version of the cached file. Change it with any type that is stored, or with how cells are
+/// made.
 const LAYOUT: u64 = 2;
 const FILE: &str = "index";
-/// A smaller run is indexed faster than anyone notices.
+/// The index is cached for a run of this many bytes. A smaller one is indexed faster than anyone
+/// notices.
 const WORTH_KEEPING: u64 = 16 << 20;
 const MAX_CELLS: usize = 1 << 21;
-/// A piece is cut into so many bins, and one more for so many bytes.
-const LEAST_BINS: u64 = 32;
+/// A chunk's time is cut into this many bins, and one more for each [`BYTES_A_BIN`] of its size.
+const MIN_BINS: u64 = 32;
 const BYTES_A_BIN: u64 = 1024;
 
+/// The cells of one track.
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub track: Track,
-    /// The pieces that it is drawn from.
+    /// The kind of chunks that the track is drawn from.
     pub content: ChunkContent,
-    /// By row, in order of time.
+    /// The cells of each row, in order of time.
     pub lanes: Vec<Vec<Cell>>,
 }
 
-/// What pictures of a run are drawn from.
+/// What the tiles of a run's timeline are drawn from.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Index {
-    /// In the order in which they are shown.
+    /// The tracks, in the order in which they are shown.
     pub(crate) entries: Vec<Entry>,
     pub(crate) paths: Paths,
+    /// The run's chunks, by what they hold.
     #[serde(skip)]
-    pub(crate) pieces: BTreeMap<ChunkContent, Vec<IndexedChunk>>,
-    /// What may be shown.
+    pub(crate) chunks: BTreeMap<ChunkContent, Vec<IndexedChunk>>,
+    /// The start and the end of the time that may be shown.
     #[serde(skip)]
-    pub(crate) window: [u64; 2],
+    pub(crate) range_shown: [u64; 2],
 }
 
 impl Index {
-    /// That of a large run that is read whole is kept in it, if that can be written.
-    pub fn of(run: &Run, window: TimeRange, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        let mut pieces = run.pieces()?;
-        pieces.retain(|it| it.end.0 >= window.from.0 && it.start.0 < window.to.0);
-        let is_whole = (window.from.0, window.to.0) == (0, u64::MAX) && run.within.is_none();
+    /// Builds the index for the time `range_shown` of a run, or loads it from the cache. `progress`
+    /// is called with the size of each chunk that has been read.
+    pub fn of(run: &Run, range_shown: TimeRange, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+        let mut chunks = run.pieces()?;
+        chunks
+            .retain(|chunk| chunk.end.0 >= range_shown.from.0 && chunk.start.0 < range_shown.to.0);
+        let is_whole =
+            (range_shown.from.0, range_shown.to.0) == (0, u64::MAX) && run.within.is_none();
         let file = run
             .parts
             .first()
             .filter(|_| is_whole && run.event_bytes() >= WORTH_KEEPING)
-            .map(|it| it.folder.join(FILE));
-        let sizes = [run.names.len(), run.threads.len(), run.counters.len()].map(|it| it as u64);
-        let key = pieces
+            .map(|part| part.folder.join(FILE));
+        // The key changes with anything that would give other cells.
+        let sizes =
+            [run.names.len(), run.threads.len(), run.counters.len()].map(|count| count as u64);
+        let key = chunks
             .iter()
-            .fold(fingerprint(&[LAYOUT, fingerprint(&sizes)]), |key, it| {
-                fingerprint(&[key, it.start.0, it.end.0, it.bytes()])
+            .fold(fingerprint(&[LAYOUT, fingerprint(&sizes)]), |key, chunk| {
+                fingerprint(&[key, chunk.start.0, chunk.end.0, chunk.bytes()])
             });
-        let mut index = match file.as_ref().and_then(|it| Self::load(it, key)) {
+        let mut index = match file.as_ref().and_then(|file| Self::load(file, key)) {
             Some(index) => index,
             None => {
-                let index = Self::build(run, window, &pieces, progress)?;
-                file.into_iter().for_each(|it| index.store(&it, key));
+                let index = Self::build(run, range_shown, &chunks, progress)?;
+                if let Some(file) = file {
+                    index.store(&file, key);
+                }
                 index
             }
         };
-        pieces
-            .into_iter()
-            .for_each(|it| index.pieces.entry(it.content).or_default().push(it));
+        for chunk in chunks {
+            index.chunks.entry(chunk.content).or_default().push(chunk);
+        }
         Ok(Self {
-            window: [window.from.0, window.to.0],
+            range_shown: [range_shown.from.0, range_shown.to.0],
             ..index
         })
     }
 
+    /// The bytes that end the cached file, and show that it is whole and of this run.
     fn seal(key: u64, body: &[u8]) -> [u8; 8] {
         fingerprint(&[key, crc32fast::hash(body).into()]).to_le_bytes()
     }
@@ -91,33 +107,39 @@ impl Index {
     fn store(&self, file: &Path, key: u64) {
         let mut bytes = postcard::to_stdvec(self).expect("every length is known");
         bytes.extend(Self::seal(key, &bytes));
-        // It is made anew, so that a link in its place leads nowhere.
+        // The file is made anew, so that a link in its place leads nowhere.
         let _ = std::fs::remove_file(file);
         let _ = std::fs::File::create_new(file)
-            .and_then(|mut it| std::io::Write::write_all(&mut it, &bytes));
+            .and_then(|mut new| std::io::Write::write_all(&mut new, &bytes));
     }
 
     fn build(
         run: &Run,
-        window: TimeRange,
-        pieces: &[IndexedChunk],
+        range_shown: TimeRange,
+        chunks: &[IndexedChunk],
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
         let (mut paths, mut entries) = (Paths::default(), BTreeMap::<_, Entry>::new());
-        let (mut painter, mut count, mut least_width, mut limit) =
-            (Painter::new(run, &mut paths), 0, 1, MAX_CELLS);
-        for piece in pieces {
-            let width = piece.end.0.saturating_sub(piece.start.0)
-                / (LEAST_BINS + piece.bytes() / BYTES_A_BIN);
-            painter.paint(piece, window, width.max(least_width))?;
-            for ((track, row), cells) in painter.lanes.drain().filter(|it| it.0.1 < MAX_DEPTH) {
+        let mut downsampler = Downsampler::new(run, &mut paths);
+        let mut count = 0;
+        let mut min_width = 1;
+        let mut limit = MAX_CELLS;
+        for chunk in chunks {
+            let width = chunk.end.0.saturating_sub(chunk.start.0)
+                / (MIN_BINS + chunk.bytes() / BYTES_A_BIN);
+            downsampler.add_chunk(chunk, range_shown, width.max(min_width))?;
+            for ((track, row), cells) in downsampler
+                .lanes
+                .drain()
+                .filter(|((_, row), _)| *row < MAX_DEPTH)
+            {
                 let entry = entries.entry(track).or_insert(Entry {
                     track,
-                    content: piece.content,
+                    content: chunk.content,
                     lanes: Vec::new(),
                 });
                 // Each recorder on a machine has read that machine's counters.
-                if entry.content == piece.content {
+                if entry.content == chunk.content {
                     entry
                         .lanes
                         .resize(entry.lanes.len().max(row + 1), Vec::new());
@@ -126,30 +148,36 @@ impl Index {
                 }
             }
             if count > limit {
-                while count > MAX_CELLS * 2 / 3 && least_width < 1 << 50 {
-                    least_width = (2 * least_width).max(1 << 10);
-                    let lanes = entries.values_mut().flat_map(|it| &mut it.lanes);
-                    count = lanes
-                        .map(|it| (*it = coarsened(it, least_width), it.len()).1)
-                        .sum();
+                while count > MAX_CELLS * 2 / 3 && min_width < 1 << 50 {
+                    min_width = (2 * min_width).max(1 << 10);
+                    count = 0;
+                    for lane in entries.values_mut().flat_map(|entry| &mut entry.lanes) {
+                        *lane = coarsened(lane, min_width);
+                        count += lane.len();
+                    }
                 }
                 // Each track keeps a cell, however many they are.
                 limit = limit.max(count * 3 / 2);
             }
-            progress(piece.bytes());
+            progress(chunk.bytes());
         }
         let mut entries = Vec::from_iter(entries.into_values());
-        entries
-            .iter_mut()
-            .flat_map(|it| &mut it.lanes)
-            .for_each(|it| it.sort_by_key(|it| it.start));
-        entries.retain(|it| {
-            it.lanes
-                .iter()
-                .flatten()
-                .any(|it| !matches!(it.mark, Mark::Level([0.0, 0.0, _])))
-        });
-        entries.sort_by_cached_key(|it| it.track.order(run));
+        for lane in entries.iter_mut().flat_map(|entry| &mut entry.lanes) {
+            lane.sort_by_key(|cell| cell.start);
+        }
+        // A counter that is always zero gets no track.
+        let is_zero = |cell: &Cell| {
+            matches!(
+                cell.mark,
+                Mark::Level {
+                    min: 0.0,
+                    max: 0.0,
+                    ..
+                }
+            )
+        };
+        entries.retain(|entry| !entry.lanes.iter().flatten().all(is_zero));
+        entries.sort_by_cached_key(|entry| entry.track.order(run));
         Ok(Self {
             entries,
             paths,
@@ -158,11 +186,11 @@ impl Index {
     }
 
     pub(crate) fn position(&self, track: Track) -> Option<usize> {
-        self.entries.iter().position(|it| it.track == track)
+        self.entries.iter().position(|entry| entry.track == track)
     }
 }
 
-/// A time as pages have it.
+/// A time as the pages have it: in nanoseconds from the run's start.
 pub fn since(time: u64, run: &Run) -> i64 {
     time.wrapping_sub(run.start.time.0) as i64
 }

@@ -1,4 +1,5 @@
-//! The events of a piece, one by one, as a timeline places them.
+//! Decodes one chunk of a run into single events, each with its track and row on the timeline.
+//! Clicks and searches in the viewer use this.
 
 use kymo_analysis::details::OpenNotes;
 use kymo_analysis::timeline::SliceTrack;
@@ -9,6 +10,7 @@ use crate::tracks::{Track, name_of_state, times_of};
 /// The row of a sample's innermost frame, where only that is shown.
 const INNERMOST: usize = 1 << 20;
 
+/// An event at its place on the timeline.
 #[derive(Clone)]
 pub struct Item {
     pub track: Track,
@@ -19,19 +21,21 @@ pub struct Item {
     pub event: Event,
 }
 
+/// What is known of an event beyond its place.
 #[derive(Clone)]
 pub enum Event {
     Region(ThreadId, Region, Vec<Note>),
-    /// With its arguments.
+    /// GPU work or a call, with the name and the text of each argument.
     Gpu(ProcessId, GpuEvent, Vec<(String, String)>),
-    Span(StateSpan),
+    StateSpan(StateSpan),
     /// One frame of a sample.
     Frame(Frame),
 }
 
-pub fn scan(run: &Run, piece: &IndexedChunk, take: &mut dyn FnMut(Item)) -> Result<()> {
+/// Calls `take` for each event in a chunk.
+pub fn scan(run: &Run, chunk: &IndexedChunk, take: &mut dyn FnMut(Item)) -> Result<()> {
     run.replay_piece(
-        piece,
+        chunk,
         TimeRange::ALL,
         &mut Scan {
             run,
@@ -48,11 +52,9 @@ struct Scan<'a> {
 }
 
 impl Observer for Scan<'_> {
-    fn sample(&mut self, it: &Sample) {
-        let (frames, [start, end]) = (
-            Vec::from_iter(self.run.stacks.frames_of(it.stack)),
-            times_of(it, self.run),
-        );
+    fn sample(&mut self, sample: &Sample) {
+        let frames = Vec::from_iter(self.run.stacks.frames_of(sample.stack));
+        let [start, end] = times_of(sample, self.run);
         for (row, frame) in frames
             .iter()
             .copied()
@@ -61,7 +63,7 @@ impl Observer for Scan<'_> {
             .chain([(INNERMOST, frames[0])])
         {
             (self.take)(Item {
-                track: Track::Samples(it.thread),
+                track: Track::Samples(sample.thread),
                 row,
                 name: frame.function,
                 start,
@@ -71,25 +73,23 @@ impl Observer for Scan<'_> {
         }
     }
 
-    fn span(&mut self, it: &StateSpan) {
-        let (track, name) = (
-            Track::Place(SliceTrack::States(it.thread)),
-            name_of_state(it.state, self.run),
-        );
+    fn span(&mut self, span: &StateSpan) {
+        let track = Track::Place(SliceTrack::States(span.thread));
+        let name = name_of_state(span.state, self.run);
         (self.take)(Item {
             track,
             row: 0,
             name,
-            start: it.start.0,
-            end: it.end.0,
-            event: Event::Span(*it),
+            start: span.start.0,
+            end: span.end.0,
+            event: Event::StateSpan(*span),
         });
     }
 }
 
 impl Visitor for Scan<'_> {
     type Thread = (ThreadId, OpenNotes);
-    /// Its depth, from one.
+    /// The region's depth, from one.
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
@@ -104,10 +104,10 @@ impl Visitor for Scan<'_> {
         notes.add(depth, note);
     }
 
-    fn exit(&mut self, (id, notes): &mut Self::Thread, parent: u32, depth: u32, it: Region) {
+    fn exit(&mut self, (id, notes): &mut Self::Thread, parent: u32, depth: u32, region: Region) {
         let event = Event::Region(
             *id,
-            it,
+            region,
             if notes.has(depth) {
                 notes.take(depth)
             } else {
@@ -117,9 +117,9 @@ impl Visitor for Scan<'_> {
         (self.take)(Item {
             track: Track::Regions(*id),
             row: parent as usize,
-            name: it.name,
-            start: it.start.0,
-            end: it.end.0,
+            name: region.name,
+            start: region.start.0,
+            end: region.end.0,
             event,
         });
     }
@@ -128,21 +128,19 @@ impl Visitor for Scan<'_> {
         self.arguments.extend(
             arguments
                 .texts(self.run)
-                .map(|(it, text)| (it.name.clone(), text)),
+                .map(|(parameter, text)| (parameter.name.clone(), text)),
         );
     }
 
-    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let ((track, row), event) = (
-            Track::of(process, it, self.run),
-            Event::Gpu(process, *it, std::mem::take(&mut self.arguments)),
-        );
+    fn gpu(&mut self, process: ProcessId, gpu_event: &GpuEvent) {
+        let (track, row) = Track::of(process, gpu_event, self.run);
+        let event = Event::Gpu(process, *gpu_event, std::mem::take(&mut self.arguments));
         (self.take)(Item {
             track,
             row,
-            name: it.name,
-            start: it.start.0,
-            end: it.end.0,
+            name: gpu_event.name,
+            start: gpu_event.start.0,
+            end: gpu_event.end.0,
             event,
         });
     }

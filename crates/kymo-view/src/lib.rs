@@ -1,18 +1,20 @@
-//! The HTML report, and the viewer's server. Both pages are made of the modules in `web`.
+//! The HTML report, and the server behind `kymo view`. Both pages are made of the JavaScript
+//! modules in `web`.
 //!
-//! A picture of the timeline comes from the run's own events where few are in sight, and otherwise
+//! A page asks for *tiles*: what some tracks of the timeline show in a range of time, no finer than
+//! a column of pixels. A tile comes from the run's own events where few are in sight, and otherwise
 //! from an [`Index`] of bounded size. Its cost therefore follows pixels, and not events.
 
 mod cells;
+mod downsampler;
+mod hit_test;
 mod index;
 mod items;
 mod outline;
 mod page;
-mod painter;
-mod picture;
-mod probe;
 mod report;
 mod server;
+mod tile;
 mod tracks;
 
 pub use index::Index;

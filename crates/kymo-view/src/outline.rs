@@ -1,4 +1,5 @@
-//! The list of tracks that a page starts from, with the busiest in sight.
+//! Lists the tracks of a run's timeline for a page, and chooses how many rows each shows at first,
+//! so that the busiest are in sight.
 
 use std::collections::BTreeSet;
 
@@ -18,64 +19,67 @@ const FEW_TRACKS: usize = 3;
 /// A thread that has only samples is idle if they cover less than this share of the time.
 const IDLE_SHARE: f64 = 0.01;
 
+/// What decides the place and the height of one track.
 #[derive(Default)]
 struct Measures {
     rows: usize,
     busy_ns: f64,
+    /// A counter's highest value.
     highest: f32,
 }
 
 impl Index {
     fn measure(&self, entry: &Entry) -> Measures {
-        let mut it = Measures {
+        let mut measures = Measures {
             rows: 1,
             ..Measures::default()
         };
-        for (row, cell) in entry
-            .lanes
-            .iter()
-            .enumerate()
-            .flat_map(|(row, all)| all.iter().map(move |it| (row, it)))
-        {
-            match cell.mark {
-                Mark::Path { path, busy, .. } => {
-                    (it.rows, it.busy_ns) = (
-                        it.rows.max(row + self.paths.depth(path)),
-                        it.busy_ns + f64::from(busy),
-                    )
+        for (row, lane) in entry.lanes.iter().enumerate() {
+            for cell in lane {
+                match cell.mark {
+                    Mark::Path { path, busy, .. } => {
+                        measures.rows = measures.rows.max(row + self.paths.depth(path));
+                        measures.busy_ns += f64::from(busy);
+                    }
+                    Mark::Level { max, .. } => measures.highest = measures.highest.max(max),
                 }
-                Mark::Level([_, most, _]) => it.highest = it.highest.max(most),
             }
         }
-        it
+        measures
     }
 
-    /// With the time that they span. Idle threads come after all others, and counters last.
+    /// The tracks as JSON, with the time that they span. Idle threads come after all others, and
+    /// counters last.
     pub(crate) fn outline(&self, run: &Run) -> Value {
-        let cells = || self.entries.iter().flat_map(|it| &it.lanes).flatten();
+        let cells = || self.entries.iter().flat_map(|entry| &entry.lanes).flatten();
         let extent = [
-            cells().map(|it| it.start).min(),
-            cells().map(|it| it.end).max(),
+            cells().map(|cell| cell.start).min(),
+            cells().map(|cell| cell.end).max(),
         ]
-        .map(|it| since(it.unwrap_or(run.start.time.0), run));
-        let all = Vec::from_iter(self.entries.iter().map(|it| (it.track, self.measure(it))));
-        let is_busy = |(track, it): &&(Track, Measures)| match track {
+        .map(|time| since(time.unwrap_or(run.start.time.0), run));
+        let all = Vec::from_iter(
+            self.entries
+                .iter()
+                .map(|entry| (entry.track, self.measure(entry))),
+        );
+        let is_busy = |(track, measures): &&(Track, Measures)| match track {
             Track::Samples(_) => {
-                it.busy_ns >= IDLE_SHARE * (extent[1] - extent[0]) as f64 || !run.sampling.is_clock
+                measures.busy_ns >= IDLE_SHARE * (extent[1] - extent[0]) as f64
+                    || !run.sampling.is_clock
             }
             _ => !matches!(
                 track,
                 Track::Counter(..) | Track::Place(SliceTrack::States(_))
             ),
         };
-        let busy = BTreeSet::from_iter(all.iter().filter(is_busy).map(|it| it.0.owner()));
+        let busy = BTreeSet::from_iter(all.iter().filter(is_busy).map(|(track, _)| track.owner()));
         let is_crowded = all
             .iter()
             .filter(is_busy)
-            .filter(|it| it.1.rows > 1)
+            .filter(|(_, measures)| measures.rows > 1)
             .count()
             > FEW_TRACKS;
-        let describe = |(id, own @ (track, it)): (usize, &(Track, Measures))| {
+        let describe = |(id, own @ (track, measures)): (usize, &(Track, Measures))| {
             let (tier, suffix) = match (track, track.owner()) {
                 (Track::Counter(..), _) => (2, ", counters"),
                 (_, owner @ Owner::Thread(id))
@@ -91,14 +95,24 @@ impl Index {
             };
             let is_flat = matches!(track, Track::Samples(_)) && (is_crowded || !is_busy(&own));
             let track = json!({
-                "id": id, "group": track.group(run) + suffix, "label": track.label(run), "isIdle": tier == 1, "busy": it.busy_ns,
-                "rows": it.rows, "foldedRows": if is_flat { 0 } else { it.rows.min(FOLDED_ROWS) },
-                "counter": counter.map(|counter| json!({"unit": counter.unit, "highest": it.highest, "isIncrease": counter.is_total})),
+                "id": id,
+                "group": track.group(run) + suffix,
+                "label": track.label(run),
+                "isIdle": tier == 1,
+                "busy": measures.busy_ns,
+                "rows": measures.rows,
+                "foldedRows": if is_flat { 0 } else { measures.rows.min(FOLDED_ROWS) },
+                "counter": counter.map(|counter| json!({
+                    "unit": counter.unit,
+                    "highest": measures.highest,
+                    "isIncrease": counter.is_total,
+                })),
             });
             (tier, track)
         };
         let mut tracks = Vec::from_iter(all.iter().enumerate().map(describe));
-        tracks.sort_by_key(|it| it.0);
-        json!({"extent": extent, "tracks": Value::from_iter(tracks.into_iter().map(|it| it.1))})
+        tracks.sort_by_key(|(tier, _)| *tier);
+        let tracks = Value::from_iter(tracks.into_iter().map(|(_, track)| track));
+        json!({"extent": extent, "tracks": tracks})
     }
 }

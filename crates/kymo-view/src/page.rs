@@ -1,9 +1,10 @@
-//! Puts a page together as one file, which can load nothing from anywhere else.
+//! Puts an HTML page together as one file, with its style, scripts and data. The page can load
+//! nothing from anywhere else.
 
 use serde_json::Value;
 
 const STYLE: &str = include_str!("../web/style.css");
-/// A module comes after those that it imports.
+/// The JavaScript modules of both pages. A module comes after those that it imports.
 const SHARED: [&str; 7] = [
     include_str!("../web/dom.js"),
     include_str!("../web/units.js"),
@@ -13,6 +14,7 @@ const SHARED: [&str; 7] = [
     include_str!("../web/drawing.js"),
     include_str!("../web/timeline.js"),
 ];
+/// The modules that only the report has.
 pub const REPORT: [&str; 5] = [
     include_str!("../web/table.js"),
     include_str!("../web/roofline.js"),
@@ -20,18 +22,21 @@ pub const REPORT: [&str; 5] = [
     include_str!("../web/tables.js"),
     include_str!("../web/report.js"),
 ];
+/// The modules that only the viewer has.
 pub const VIEWER: [&str; 1] = [include_str!("../web/viewer.js")];
+/// The page's Content Security Policy.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'";
 
-/// The modules become one, so each import is on one line and their top-level names differ.
+/// The HTML of a page with the modules `own`, which get `data` as JSON. The modules are joined into
+/// one, so each import must be on one line, and their top-level names must differ.
 pub fn page(own: &[&str], data: &Value) -> String {
     let lines = SHARED
         .iter()
         .chain(own)
-        .flat_map(|it| it.lines())
-        .filter(|it| !it.starts_with("import "));
+        .flat_map(|module| module.lines())
+        .filter(|line| !line.starts_with("import "));
     let script =
-        Vec::from_iter(lines.map(|it| it.strip_prefix("export ").unwrap_or(it))).join("\n");
+        Vec::from_iter(lines.map(|line| line.strip_prefix("export ").unwrap_or(line))).join("\n");
     // Without a `<`, no name can end the element that holds it.
     let data = data.to_string().replace('<', "\\u003c");
     format!(

@@ -1,4 +1,5 @@
-//! What the HTML report holds. Every part is bounded, so that the page stays small for any run.
+//! Builds the HTML report of a run. Every part of it is bounded, so that the page stays small for
+//! any run.
 
 use std::collections::BTreeSet;
 
@@ -9,13 +10,14 @@ use serde_json::{Value, json};
 
 use crate::{Index, page};
 
-const MOST_TRACKS: usize = 48;
-const MOST_COUNTERS: usize = 24;
-const MOST_SLICES: usize = 40_000;
-const MOST_BYTES: usize = 3 << 20;
+const MAX_TRACKS: usize = 48;
+const MAX_COUNTERS: usize = 24;
+const MAX_COLUMNS: u64 = 2048;
+const MAX_SLICES: usize = 40_000;
+const MAX_BYTES: usize = 3 << 20;
 
-/// `heading` says what was run and found, and `report` is that of `report --json`.
-/// `sources` are from [`html::source_lines`], or empty.
+/// The whole page. `heading` says what was run and found, `report` is the output of `report
+/// --json`, and `sources` are from [`html::source_lines`], or empty.
 pub fn report_page(
     run: &Run,
     summary: &Summary,
@@ -35,63 +37,61 @@ pub fn report_page(
     Ok(page::page(&page::REPORT, &data))
 }
 
-/// The busiest tracks and the first counters, as one picture.
+/// The report's timeline: the busiest tracks and the last counters, as one tile of the whole run.
 fn overview(run: &Run, index: &mut Index) -> Result<Value> {
     let mut outline = index.outline(run);
     let all = outline["tracks"].as_array().cloned().unwrap_or_default();
-    let (counters, mut others): (Vec<_>, Vec<_>) =
-        (0..all.len()).partition(|it| all[*it]["counter"].is_object());
-    others.sort_by_key(|it| {
-        (
-            all[*it]["isIdle"] == true,
-            std::cmp::Reverse(all[*it]["busy"].as_f64().unwrap_or(0.0) as u64),
+    let mut chosen = choose_tracks(&all);
+    let mut tracks = Vec::new();
+    for track in &mut chosen {
+        track["rows"] = track["foldedRows"].clone();
+        let number = |key: &str| track[key].as_u64().unwrap_or(0) as usize;
+        tracks.push((number("id"), number("rows")));
+    }
+    let time = |offset: &Value| {
+        Nanos(
+            run.start
+                .time
+                .0
+                .saturating_add_signed(offset.as_i64().unwrap_or(0)),
         )
-    });
-    // The machine's and the devices' come last.
-    let counters = counters.into_iter().rev().take(MOST_COUNTERS);
-    let chosen = BTreeSet::from_iter(others.into_iter().take(MOST_TRACKS).chain(counters));
-    let number = |track: usize, key: &str| all[track][key].as_u64().unwrap_or(0) as usize;
-    let tracks = Vec::from_iter(
-        chosen
-            .iter()
-            .map(|it| (number(*it, "id"), number(*it, "foldedRows"))),
-    );
-    let [from, to] = [0, 1].map(|it| {
-        run.start
-            .time
-            .0
-            .saturating_add_signed(outline["extent"][it].as_i64().unwrap_or(0))
-    });
-    for columns in (0..12).rev().map(|it| 1 << it) {
-        let picture = index.picture(
-            run,
-            &tracks,
-            TimeRange {
-                from: Nanos(from),
-                to: Nanos(to.saturating_add(1)),
-            },
-            columns,
-        )?;
-        if picture
-            .tracks
-            .values()
-            .flat_map(|it| &it.rows)
-            .map(Vec::len)
-            .sum::<usize>()
-            <= MOST_SLICES
-        {
-            outline["picture"] = json!(picture);
-            if outline["picture"].to_string().len() <= MOST_BYTES {
+    };
+    let range = TimeRange {
+        from: time(&outline["extent"][0]),
+        to: time(&outline["extent"][1]).saturating_add(Nanos(1)),
+    };
+    // The tile gets coarser until it fits.
+    let mut columns = MAX_COLUMNS;
+    while columns > 0 {
+        let tile = index.tile(run, &tracks, range, columns)?;
+        let rows = tile.tracks.values().flat_map(|drawing| &drawing.rows);
+        if rows.map(Vec::len).sum::<usize>() <= MAX_SLICES {
+            outline["picture"] = json!(tile);
+            if outline["picture"].to_string().len() <= MAX_BYTES {
                 break;
             }
         }
+        columns /= 2;
     }
     outline["leftOut"] = (all.len() - chosen.len()).into();
-    outline["tracks"] = chosen.into_iter().map(|it| all[it].clone()).collect();
-    outline["tracks"]
-        .as_array_mut()
-        .into_iter()
-        .flatten()
-        .for_each(|it| it["rows"] = it["foldedRows"].clone());
+    outline["tracks"] = chosen.into();
     Ok(outline)
+}
+
+/// The tracks of the outline that the report has room for, in their order.
+fn choose_tracks(all: &[Value]) -> Vec<Value> {
+    let (counters, mut others): (Vec<_>, Vec<_>) =
+        (0..all.len()).partition(|position| all[*position]["counter"].is_object());
+    others.sort_by_key(|position| {
+        let track = &all[*position];
+        let busy_ns = track["busy"].as_f64().unwrap_or(0.0) as u64;
+        (track["isIdle"] == true, std::cmp::Reverse(busy_ns))
+    });
+    // The counters of the machine and of the GPUs come last, and are the ones to keep.
+    let counters = counters.into_iter().rev().take(MAX_COUNTERS);
+    let chosen = BTreeSet::from_iter(others.into_iter().take(MAX_TRACKS).chain(counters));
+    chosen
+        .into_iter()
+        .map(|position| all[position].clone())
+        .collect()
 }

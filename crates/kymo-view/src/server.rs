@@ -1,4 +1,5 @@
-//! Serves the viewer on loopback, to whoever has its address. No request names a file.
+//! The web server of `kymo view`. It listens only on loopback, and answers only requests that have
+//! the secret token in its address. No request names a file.
 
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
@@ -14,33 +15,35 @@ use serde_json::{Value, json};
 
 use crate::{Index, page};
 
-const MOST_COLUMNS: u64 = 4096;
-const MOST_TRACKS: usize = 256;
+const MAX_COLUMNS: u64 = 4096;
+const MAX_TRACKS: usize = 256;
 const LOCAL_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
 
-/// It listens from its creation on.
+/// A server that is listening, and does not yet answer.
 pub struct Server {
     listener: TcpListener,
     token: String,
 }
 
+/// What requests are answered from.
 struct Site {
     token: String,
     run: Run,
-    window: TimeRange,
+    range_shown: TimeRange,
     page: String,
     index: Mutex<Index>,
     findings: fn(&Run, &Summary) -> Value,
 }
 
-/// Times are nanoseconds from the run's start.
+/// The query string of a request. Times are nanoseconds from the run's start.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Question {
+struct Parameters {
     from: i64,
     to: i64,
     columns: u64,
-    /// Such as `0:12,3:1`: positions, and their rows.
+    /// The tracks of a tile, such as `0:12,3:1`: the position of each, and how many of its rows are
+    /// wanted.
     tracks: String,
     track: usize,
     row: usize,
@@ -48,7 +51,7 @@ struct Question {
 }
 
 impl Server {
-    /// With a port of zero, any that is free.
+    /// Starts to listen on `port`, or on any free one if that is zero.
     pub fn bind(port: u16) -> io::Result<Self> {
         let mut secret = [0; 16];
         rustix::rand::getrandom(&mut secret, rustix::rand::GetRandomFlags::empty())?;
@@ -64,7 +67,8 @@ impl Server {
         Ok((port, format!("http://127.0.0.1:{port}/{}/", self.token)))
     }
 
-    /// Returns only if it fails. `heading` says what was run, and `findings` words those of a range.
+    /// Answers requests, and returns only if that fails. `heading` says what was run, and
+    /// `findings` puts those of a time range into words.
     pub fn serve(
         self,
         run: Run,
@@ -76,14 +80,14 @@ impl Server {
             &page::VIEWER,
             &json!({"heading": heading, "outline": index.outline(&run)}),
         );
-        let window = TimeRange {
-            from: Nanos(index.window[0]),
-            to: Nanos(index.window[1]),
+        let range_shown = TimeRange {
+            from: Nanos(index.range_shown[0]),
+            to: Nanos(index.range_shown[1]),
         };
         let site = Arc::new(Site {
             token: self.token,
             run,
-            window,
+            range_shown,
             page,
             index: Mutex::new(index),
             findings,
@@ -106,17 +110,18 @@ async fn respond(State(site): State<Arc<Site>>, headers: HeaderMap, uri: Uri) ->
     // Another site's name can be made to lead to this machine. The port may be that of a tunnel.
     let host = headers
         .get(header::HOST)
-        .and_then(|it| it.to_str().ok())
+        .and_then(|value| value.to_str().ok())
         .unwrap_or_default();
-    let name = host
-        .rsplit_once(':')
-        .filter(|it| it.1.parse::<u16>().is_ok())
-        .map_or(host, |it| it.0);
+    let name = match host.rsplit_once(':') {
+        Some((name, port)) if port.parse::<u16>().is_ok() => name,
+        _ => host,
+    };
     let (token, route) = uri
         .path()
         .get(1..)
-        .and_then(|it| it.split_once('/'))
+        .and_then(|path| path.split_once('/'))
         .unwrap_or_default();
+    // All bytes are compared, so that the time of the answer says nothing about the token.
     let differences = token
         .bytes()
         .zip(site.token.bytes())
@@ -130,8 +135,8 @@ async fn respond(State(site): State<Arc<Site>>, headers: HeaderMap, uri: Uri) ->
         )
             .into_response();
     }
-    let (route, question) = match Query::try_from_uri(&uri) {
-        Ok(Query(question)) => (route.to_owned(), question),
+    let (route, parameters) = match Query::try_from_uri(&uri) {
+        Ok(Query(parameters)) => (route.to_owned(), parameters),
         Err(error) => return error.into_response(),
     };
     let kind = if route.is_empty() {
@@ -145,7 +150,7 @@ async fn respond(State(site): State<Arc<Site>>, headers: HeaderMap, uri: Uri) ->
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::X_FRAME_OPTIONS, "DENY"),
     ];
-    match tokio::task::spawn_blocking(move || site.answer(&route, &question)).await {
+    match tokio::task::spawn_blocking(move || site.answer(&route, &parameters)).await {
         Ok(Ok(Some(body))) => (headers, body).into_response(),
         Ok(Ok(None)) => (StatusCode::NOT_FOUND, "There is no such page.\n").into_response(),
         Ok(Err(error)) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
@@ -158,48 +163,50 @@ async fn respond(State(site): State<Arc<Site>>, headers: HeaderMap, uri: Uri) ->
 }
 
 impl Site {
-    fn answer(&self, route: &str, question: &Question) -> kymo_store::Result<Option<String>> {
-        let (run, index) = (&self.run, || {
-            self.index.lock().unwrap_or_else(PoisonError::into_inner)
-        });
-        let [from, to] =
-            [question.from, question.to].map(|it| run.start.time.0.saturating_add_signed(it));
+    /// The body for a route, or `None` if there is no such route.
+    fn answer(&self, route: &str, parameters: &Parameters) -> kymo_store::Result<Option<String>> {
+        let run = &self.run;
+        let index = || self.index.lock().unwrap_or_else(PoisonError::into_inner);
+        let [from, to] = [parameters.from, parameters.to]
+            .map(|offset| run.start.time.0.saturating_add_signed(offset));
         Ok(match route {
             "" => Some(self.page.clone()),
             "picture" => {
-                let pairs = question
+                let pairs = parameters
                     .tracks
                     .split(',')
-                    .filter_map(|it| it.split_once(':'));
+                    .filter_map(|pair| pair.split_once(':'));
                 let tracks = Vec::from_iter(
                     pairs
                         .filter_map(|(id, rows)| id.parse().ok().zip(rows.parse().ok()))
-                        .take(MOST_TRACKS),
+                        .take(MAX_TRACKS),
                 );
-                serde_json::to_string(&index().picture(
+                serde_json::to_string(&index().tile(
                     run,
                     &tracks,
                     TimeRange {
                         from: Nanos(from),
                         to: Nanos(to),
                     },
-                    question.columns.min(MOST_COLUMNS),
+                    parameters.columns.min(MAX_COLUMNS),
                 )?)
                 .ok()
             }
             "details" => Some(
                 index()
-                    .details(run, (question.track, question.row), from)?
+                    .details(run, (parameters.track, parameters.row), from)?
                     .to_string(),
             ),
-            "search" => Some(index().search(run, &question.text, from)?.to_string()),
+            "search" => Some(index().search(run, &parameters.text, from)?.to_string()),
             "range" => {
-                let window = TimeRange {
-                    from: Nanos(from.max(self.window.from.0)),
-                    to: Nanos(to.min(self.window.to.0)),
+                let range_shown = TimeRange {
+                    from: Nanos(from.max(self.range_shown.from.0)),
+                    to: Nanos(to.min(self.range_shown.to.0)),
                 };
-                let summary = Summary::of(run, window, &mut |_| ())?;
-                Some(json!({"flames": kymo_report::html::flames(run, &summary), "findings": (self.findings)(run, &summary)}).to_string())
+                let summary = Summary::of(run, range_shown, &mut |_| ())?;
+                let flames = kymo_report::html::flames(run, &summary);
+                let findings = (self.findings)(run, &summary);
+                Some(json!({"flames": flames, "findings": findings}).to_string())
             }
             _ => None,
         })

@@ -1,4 +1,5 @@
-//! The tracks of a timeline, and what they and their slices are called.
+//! The *tracks* of the viewer's timeline, which are its groups of rows, and what they and their
+//! slices are called.
 
 use kymo_analysis::timeline::{self, SliceTrack};
 use kymo_report::html::shortened;
@@ -11,16 +12,19 @@ const STATES: [ThreadState; 3] = [
     ThreadState::Blocked,
 ];
 
+/// One track.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Track {
+    /// A thread's traced calls.
     Regions(ThreadId),
+    /// A thread's states, a GPU's stream, GPU calls, or marked ranges.
     Place(SliceTrack),
     Samples(ThreadId),
     Counter(CounterId, Owner),
 }
 
 impl Track {
-    /// With the event's row in it.
+    /// The track of a GPU event, and the event's row in it.
     pub fn of(process: ProcessId, event: &GpuEvent, run: &Run) -> (Self, usize) {
         match SliceTrack::of(process, event, run) {
             place @ SliceTrack::Ranges(_, Some(_)) => (
@@ -53,7 +57,8 @@ impl Track {
         }
     }
 
-    /// Processes come by rank, each with its streams and then its threads.
+    /// The key by which tracks are sorted. Processes come by rank, each with its streams and then
+    /// its threads.
     pub fn order(self, run: &Run) -> impl Ord + use<> {
         let process = timeline::process_of(self.owner(), run);
         let group = match self.owner() {
@@ -71,6 +76,7 @@ impl Track {
         )
     }
 
+    /// The heading that the track stands under.
     pub fn group(self, run: &Run) -> String {
         match self.owner() {
             Owner::Host(id) => format!("Machine {}", run.hosts[id].name),
@@ -120,15 +126,15 @@ impl Track {
     }
 }
 
-/// States are numbered after the run's names.
+/// The id under which a thread's state is drawn. States are numbered after the run's names.
 pub fn name_of_state(state: ThreadState, run: &Run) -> NameId {
     NameId::from_index(run.names.len() + state as usize)
 }
 
-/// Its text and its category.
+/// The text and the category of a name, or of a state.
 pub fn describe(name: NameId, run: &Run) -> [&str; 2] {
     match run.names.get(name.index()) {
-        Some(it) => [shortened(&it.text), it.category.as_str()],
+        Some(known) => [shortened(&known.text), known.category.as_str()],
         None => [
             STATES[name.index() - run.names.len()].as_str(),
             timeline::STATE_CATEGORY,
@@ -136,12 +142,14 @@ pub fn describe(name: NameId, run: &Run) -> [&str; 2] {
     }
 }
 
-/// The time that a sample stands for.
-pub fn times_of(it: &Sample, run: &Run) -> [u64; 2] {
+/// The start and the end of the time that a sample stands for.
+pub fn times_of(sample: &Sample, run: &Run) -> [u64; 2] {
     [
-        it.time
-            .0
-            .saturating_sub(if run.sampling.is_clock { it.weight } else { 0 }),
-        it.time.0,
+        sample.time.0.saturating_sub(if run.sampling.is_clock {
+            sample.weight
+        } else {
+            0
+        }),
+        sample.time.0,
     ]
 }

@@ -10,7 +10,7 @@
 
 use kymo_store::{
     Arguments, CollectiveEvent, Ending, GpuEvent, NameId, Nanos, Note, PcSample, ProcessId,
-    Reading, Region, Run, Sample, Span, ThreadId, Work,
+    Reading, Region, Run, Sample, StateSpan, ThreadId, Work,
 };
 
 use super::id_map::IdMap;
@@ -33,7 +33,7 @@ pub trait Accumulator<'a> {
     /// Takes a sample of a running thread, with the wait in which that spins, if any.
     fn sample(&mut self, _: &Sample, _: WaitSite) {}
     /// Takes a time that a thread spent in one state, with what its stack says that it waited for.
-    fn span(&mut self, _: &Span, _: WaitSite) {}
+    fn span(&mut self, _: &StateSpan, _: WaitSite) {}
     /// Takes the reading of a counter.
     fn reading(&mut self, _: &Reading) {}
     /// Takes a note, such as a message or a lock's address, on a thread's innermost open region.
@@ -160,7 +160,7 @@ macro_rules! accumulator_list {
                 $(self.$field.sample(sample, wait);)*
             }
 
-            fn span(&mut self, span: &kymo_store::Span, wait: $crate::aggregate::wait_class::WaitSite) {
+            fn span(&mut self, span: &kymo_store::StateSpan, wait: $crate::aggregate::wait_class::WaitSite) {
                 $(self.$field.span(span, wait);)*
             }
 

@@ -8,7 +8,7 @@
 
 use kymo_store::{
     Arguments, CollectiveEvent, Ending, GpuEvent, NameId, Nanos, Note, Observer, PcSample,
-    ProcessId, Reading, Region, Result, Run, Sample, Span, ThreadId, Visitor, Window, Work,
+    ProcessId, Reading, Region, Result, Run, Sample, StateSpan, ThreadId, TimeRange, Visitor, Work,
 };
 
 use super::accumulator::{Accumulator, EndedRegion, LONG_REGION, ProcessGpuEvent};
@@ -18,7 +18,7 @@ use super::wait_class::{WaitClassifier, WaitSite};
 
 impl Summary {
     /// Sums up the time `range` of `run`. `progress` is given the size of each chunk that is read.
-    pub fn of(run: &Run, range: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+    pub fn of(run: &Run, range: TimeRange, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let mut aggregator = Aggregator {
             run,
             classifier: WaitClassifier::new(run),
@@ -77,7 +77,7 @@ impl Observer for Aggregator<'_> {
         self.accumulators.sample(sample, wait);
     }
 
-    fn span(&mut self, span: &Span) {
+    fn span(&mut self, span: &StateSpan) {
         let wait = match span.stack {
             Some(stack) => self.classifier.of_stack(stack),
             None => WaitSite::default(),

@@ -8,7 +8,7 @@
 
 use std::path::Path;
 
-use kymo_store::{Category, Error, Name, Part, Result, Run, Window};
+use kymo_store::{Category, Error, Name, Part, Result, Run, TimeRange};
 use serde::{Deserialize, Serialize};
 
 use super::accumulator::Accumulator;
@@ -34,7 +34,7 @@ impl PartSummary {
     /// Reads the events of the part in `folder`.
     fn compute(folder: &Path, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let run = Run::open_part(folder)?;
-        let summary = Summary::of(&run, Window::ALL, progress)?;
+        let summary = Summary::of(&run, TimeRange::ALL, progress)?;
         // The caller must meet the damage itself, to tell of it.
         if run.is_damaged() || run.has_unknown_data() {
             return Err(Error::Changed(folder.into()));
@@ -104,7 +104,7 @@ impl Summary {
         }
         // A run without parts has no events, which gives an empty summary of the right size.
         let parts = std::mem::take(&mut run.parts);
-        let mut whole = Self::of(run, Window::ALL, progress)?;
+        let mut whole = Self::of(run, TimeRange::ALL, progress)?;
         for part in &parts {
             let PartSummary {
                 added_names,

@@ -274,7 +274,6 @@ impl CallTree {
 mod tests {
     use std::collections::BTreeMap;
 
-    use kymo_store::Ids;
     use proptest::collection::vec;
     use proptest::prelude::*;
 
@@ -302,7 +301,7 @@ mod tests {
         let names: Vec<_> = NameId::all(3).collect();
         tree.merge(
             tree_of(second, MAX_PATHS),
-            &IdMap::new(&Ids::default(), &names, None),
+            &IdMap::new(&Default::default(), &names, None),
         );
         tree
     }

@@ -5,12 +5,12 @@
 //! one part must therefore be translated while it is merged into that of the run.
 
 use kymo_store::{
-    Alignment, CounterId, DeviceId, Ids, InstructionId, NameId, Nanos, Owner, ProcessId, ThreadId,
+    Alignment, CounterId, DeviceId, InstructionId, NameId, Nanos, Owner, ProcessId, ThreadId,
 };
 
 /// The run's id for each id of one part, and the run's time for each of its times.
 pub struct IdMap<'a> {
-    part: &'a Ids,
+    part: &'a kymo_store::IdMap,
     names: &'a [NameId],
     clock: Option<&'a Alignment>,
 }
@@ -18,7 +18,11 @@ pub struct IdMap<'a> {
 impl<'a> IdMap<'a> {
     /// Makes the map for a `part`. `names` also has the names that a reader adds to the part's own.
     /// Without a `clock`, times stay as they are.
-    pub fn new(part: &'a Ids, names: &'a [NameId], clock: Option<&'a Alignment>) -> Self {
+    pub fn new(
+        part: &'a kymo_store::IdMap,
+        names: &'a [NameId],
+        clock: Option<&'a Alignment>,
+    ) -> Self {
         Self { part, names, clock }
     }
 

@@ -3,14 +3,14 @@
 
 use std::cmp::Reverse;
 
-use kymo_store::{Category, NameId, Nanos, Run, Stretches, Window};
+use kymo_store::{Category, NameId, Nanos, Run, TimeRange, TimeRangeSet};
 
 use super::accumulators::Summary;
 use super::accumulators::calls::NameTotals;
 
 impl Summary {
     /// The time from the first process's start to the last one's end, within the range that was read.
-    pub fn extent(&self, run: &Run) -> Window {
+    pub fn extent(&self, run: &Run) -> TimeRange {
         let span = &self.time_span;
         // The events stand in for the processes whose own times are not known.
         let (mut from, mut to) = (span.first_event, span.last_event);
@@ -23,7 +23,7 @@ impl Summary {
             }
         }
         let to = to.min(span.read_to);
-        Window {
+        TimeRange {
             from: from.max(span.read_from).min(to),
             to,
         }
@@ -60,9 +60,9 @@ impl Summary {
 }
 
 /// The stretches of time that were recorded, narrowed to those of `--within` if that is given.
-pub fn seen_stretches(run: &Run) -> Stretches {
+pub fn seen_stretches(run: &Run) -> TimeRangeSet {
     match &run.within {
         Some(within) => within.of(None).clone(),
-        None => Stretches::new(run.windows.clone().unwrap_or(vec![Window::ALL])),
+        None => TimeRangeSet::new(run.windows.clone().unwrap_or(vec![TimeRange::ALL])),
     }
 }

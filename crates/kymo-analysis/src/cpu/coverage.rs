@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use kymo_store::{NameId, Point, Run};
+use kymo_store::{CoveragePoint, NameId, Run};
 use rustc_hash::FxHashSet;
 
 /// How many of some functions, blocks or lines have run.
@@ -62,7 +62,7 @@ pub fn coverage_by_module(run: &Run) -> BTreeMap<NameId, ModuleCoverage> {
 }
 
 /// The blocks of each binary, or its functions if its blocks were not counted.
-pub fn finest_points(run: &Run) -> impl Iterator<Item = &Point> + Clone {
+pub fn finest_points(run: &Run) -> impl Iterator<Item = &CoveragePoint> + Clone {
     let blocks = run.points.iter().filter(|point| point.is_block);
     let modules_with_blocks: FxHashSet<_> = blocks.map(|block| block.module).collect();
     run.points
@@ -79,7 +79,7 @@ mod tests {
         let mut run = Run::default();
         for (module, is_block, count) in [(0, false, 5), (0, true, 4), (0, true, 0), (1, false, 3)]
         {
-            run.points.push(Point {
+            run.points.push(CoveragePoint {
                 module: NameId(module),
                 address: 0,
                 function: NameId(2),

@@ -6,8 +6,8 @@
 use std::ops::RangeInclusive;
 
 use kymo_store::{
-    GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId, Visitor, Window,
-    Within, Work,
+    GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId, TimeFilter,
+    TimeRange, Visitor, Work,
 };
 use rustc_hash::FxHashMap;
 
@@ -22,7 +22,7 @@ pub struct Instances<'a> {
     numbers: RangeInclusive<u64>,
     /// How many instances each thread has had. Ranges that have no thread are counted by process.
     counts: FxHashMap<(ProcessId, Option<ThreadId>), u64>,
-    found: FxHashMap<ProcessId, Vec<Window>>,
+    found: FxHashMap<ProcessId, Vec<TimeRange>>,
     /// How many instances have the wanted numbers, even beyond [`MAX_INSTANCES`].
     pub chosen: usize,
 }
@@ -47,7 +47,7 @@ impl<'a> Instances<'a> {
             found: FxHashMap::default(),
             chosen: 0,
         };
-        run.replay(Window::ALL, &mut instances, progress)?;
+        run.replay(TimeRange::ALL, &mut instances, progress)?;
         Ok(instances)
     }
 
@@ -57,8 +57,8 @@ impl<'a> Instances<'a> {
     }
 
     /// The times of the chosen instances, for [`Run::within`].
-    pub fn into_within(self) -> Within {
-        Within::new(self.found)
+    pub fn into_within(self) -> TimeFilter {
+        TimeFilter::new(self.found)
     }
 
     /// Notes an instance, or with `new_instances` at zero a further piece of the last one.
@@ -79,7 +79,7 @@ impl<'a> Instances<'a> {
         }
         self.chosen += 1;
         if self.chosen <= MAX_INSTANCES {
-            self.found.entry(process).or_default().push(Window {
+            self.found.entry(process).or_default().push(TimeRange {
                 from: start,
                 to: end.max(start + Nanos(1)),
             });

@@ -6,8 +6,8 @@
 //! under the call of the main thread during which it began.
 
 use kymo_store::{
-    Category, GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId, Visitor,
-    Window,
+    Category, GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId,
+    TimeRange, Visitor,
 };
 use rustc_hash::FxHashMap;
 
@@ -68,7 +68,7 @@ impl ThreadPaths {
     pub const MAX_DEPTH: usize = 200;
 
     /// Reads the paths in the time `range` of `run`. `progress` is given the size of each chunk read.
-    pub fn of(run: &Run, range: Window, progress: &mut dyn FnMut(u64)) -> Result<Self> {
+    pub fn of(run: &Run, range: TimeRange, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         Self::without(&[], run, range, progress)
     }
 
@@ -76,7 +76,7 @@ impl ThreadPaths {
     pub fn without(
         hidden: &[bool],
         run: &Run,
-        range: Window,
+        range: TimeRange,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self> {
         let mut builder = Builder::new(run, hidden);

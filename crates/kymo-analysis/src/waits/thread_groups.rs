@@ -5,7 +5,7 @@
 //! team. A group ends when its slowest member does. So each loss is how much sooner that member
 //! would end with one cause removed, though never sooner than all the work fits on the CPUs.
 
-use kymo_store::{NameId, Nanos, Process, Run, Stretches, ThreadId, Window};
+use kymo_store::{NameId, Nanos, Process, Run, ThreadId, TimeRange, TimeRangeSet};
 
 use crate::aggregate::accumulators::Summary;
 use crate::aggregate::accumulators::profile::ThreadTotals;
@@ -96,7 +96,7 @@ impl ThreadLosses {
 struct Member {
     id: ThreadId,
     is_main: bool,
-    life: Window,
+    life: TimeRange,
     /// Running, and not spinning in a wait.
     work: f64,
     /// Sleeping or spinning for a lock.
@@ -119,7 +119,7 @@ fn runnable_ns(thread: &ThreadTotals) -> f64 {
     thread.running_ns as f64 + thread.preempted_ns as f64
 }
 
-fn members_by_process(run: &Run, summary: &Summary, extent: Window) -> Vec<Vec<Member>> {
+fn members_by_process(run: &Run, summary: &Summary, extent: TimeRange) -> Vec<Vec<Member>> {
     let mut runnable = vec![0.0; run.processes.len()];
     for (thread, totals) in run.threads.iter().zip(&summary.profile.threads) {
         runnable[thread.process.index()] += runnable_ns(totals);
@@ -137,7 +137,7 @@ impl Member {
     fn new(
         id: ThreadId,
         process_runnable_ns: f64,
-        extent: Window,
+        extent: TimeRange,
         run: &Run,
         summary: &Summary,
     ) -> Self {
@@ -165,7 +165,7 @@ impl Member {
         Self {
             id,
             is_main: run.is_main(thread),
-            life: Window {
+            life: TimeRange {
                 from: thread.start.max(extent.from),
                 to: thread.end.unwrap_or(Nanos::MAX).min(extent.to),
             },
@@ -181,7 +181,7 @@ impl Member {
         }
     }
 
-    fn is_active(&self, seen: &Stretches) -> bool {
+    fn is_active(&self, seen: &TimeRangeSet) -> bool {
         self.work + self.locked + self.at_barrier + self.preempted
             > seen_ns(self.life, seen) / ACTIVE_ONE_IN
     }
@@ -211,12 +211,12 @@ impl Member {
     }
 }
 
-fn seen_ns(time: Window, seen: &Stretches) -> f64 {
+fn seen_ns(time: TimeRange, seen: &TimeRangeSet) -> f64 {
     seen.overlap(time.from, time.to).as_f64()
 }
 
 struct Group {
-    life: Window,
+    life: TimeRange,
     members: Vec<Member>,
 }
 
@@ -240,7 +240,11 @@ fn group_by_lifetime(mut members: Vec<Member>) -> Vec<Group> {
 }
 
 /// Adds up the losses of the groups that the threads of one process form.
-fn process_losses(mut members: Vec<Member>, cpus: Option<u32>, seen: &Stretches) -> ThreadLosses {
+fn process_losses(
+    mut members: Vec<Member>,
+    cpus: Option<u32>,
+    seen: &TimeRangeSet,
+) -> ThreadLosses {
     // The main thread lives through all groups, and would join them into one.
     let main_index = members.iter().position(|member| member.is_main);
     let main = main_index.map(|index| members.remove(index));
@@ -282,8 +286,8 @@ fn recorder_share_ns(
     run: &Run,
     process: &Process,
     threads: usize,
-    extent: Window,
-    seen: &Stretches,
+    extent: TimeRange,
+    seen: &TimeRangeSet,
 ) -> u64 {
     let Some(cpus) = process.cpus.filter(|cpus| threads >= *cpus as usize) else {
         return 0;
@@ -360,7 +364,7 @@ mod tests {
         Member {
             id: ThreadId(0),
             is_main: false,
-            life: Window::ALL,
+            life: TimeRange::ALL,
             work,
             locked: 0.0,
             at_barrier: 0.0,
@@ -410,7 +414,7 @@ mod tests {
     #[test]
     fn threads_whose_lives_overlap_form_one_group() {
         let living = |(from, to)| Member {
-            life: Window {
+            life: TimeRange {
                 from: Nanos(from),
                 to: Nanos(to),
             },

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_store::{Nanos, ProcessId, Run, Stretches, Thread, ThreadId, Window};
+use kymo_store::{Nanos, ProcessId, Run, Thread, ThreadId, TimeRange, TimeRangeSet};
 use rustc_hash::FxHashMap;
 
 use crate::aggregate::accumulators::Summary;
@@ -24,7 +24,7 @@ struct ThreadWaits {
     /// The thread's waits, in order. None overlaps another.
     waits: Vec<Wait>,
     /// The time in which the thread was not holding anyone up.
-    excused: Stretches,
+    excused: TimeRangeSet,
     /// Whether the thread ever waits for another thread or rank.
     is_cooperating: bool,
 }
@@ -48,7 +48,7 @@ struct ProcessNode {
 pub struct WaitGraph<'a> {
     run: &'a Run,
     /// The time that was read.
-    pub extent: Window,
+    pub extent: TimeRange,
     threads: Vec<ThreadWaits>,
     processes: Vec<ProcessNode>,
     /// For each job and rank, the first thread that communicates.
@@ -95,9 +95,9 @@ impl<'a> WaitGraph<'a> {
                 .waits
                 .iter()
                 .filter(|wait| wait.class != WaitClass::Outside || !thread.is_cooperating);
-            thread.excused = Stretches::new(
+            thread.excused = TimeRangeSet::new(
                 excuses
-                    .map(|wait| Window {
+                    .map(|wait| TimeRange {
                         from: wait.start,
                         to: wait.end,
                     })
@@ -170,10 +170,10 @@ impl WaitGraph<'_> {
     }
 
     /// The time from a thread's start to its end, within the time that was read.
-    pub fn lifetime(&self, id: ThreadId) -> Window {
+    pub fn lifetime(&self, id: ThreadId) -> TimeRange {
         let thread = &self.run.threads[id.index()];
         let end = thread.end.or(self.run.process_of(id).end);
-        Window {
+        TimeRange {
             from: thread.start.max(self.extent.from),
             to: end.unwrap_or(Nanos::MAX).min(self.extent.to),
         }

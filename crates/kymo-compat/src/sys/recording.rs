@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use kymo_config::{Options, Output};
 use kymo_record::Outcome;
 use kymo_report::terminal;
-use kymo_store::Finish;
+use kymo_store::FinishOrder;
 
 use super::folder::Folder;
 use super::outputs::Outputs;
@@ -107,11 +107,11 @@ impl<'a> Recording<'a> {
         if let Some(job) = options.job {
             let (destination, size) = (&outcome.destination, job.size.unwrap_or(u32::MAX));
             match destination.finish((job.id, job.rank), size, None) {
-                Finish::Last => {
+                FinishOrder::Last => {
                     outputs.merge(destination.run())?;
                     speaks = true;
                 }
-                Finish::First if settings.is_on("TRACE") => {
+                FinishOrder::First if settings.is_on("TRACE") => {
                     let present = destination.ranks_present(job.id).count();
                     if present < size as usize {
                         let run = terminal::shell_word(destination.run());
@@ -121,7 +121,7 @@ impl<'a> Recording<'a> {
                         ));
                     }
                 }
-                Finish::First | Finish::Between => {}
+                FinishOrder::First | FinishOrder::Between => {}
             }
         }
         if speaks && settings.verbosity() >= 1 {

@@ -1,7 +1,7 @@
 //! What the files show of a run. Kymo records all that is cheap, and the settings choose among it.
 
 use kymo_export::ExportFilter;
-use kymo_store::{Category, Counter, FrameKind, Name, Nanos, Run, Window};
+use kymo_store::{Category, Counter, FrameKind, Name, Nanos, Run, TimeRange};
 
 use super::kinds::{self, CATEGORIES, Counted};
 use super::settings::Settings;
@@ -160,11 +160,11 @@ impl Settings<'_> {
 }
 
 /// Counted from the start of the program. A duration of zero has no end.
-fn window(run: &Run, delay: f64, duration: f64) -> Window {
+fn window(run: &Run, delay: f64, duration: f64) -> TimeRange {
     let start = run.processes.iter().map(|it| it.start.0).min().unwrap_or(0);
     let nanoseconds = |seconds| (periods::polled(seconds) * 1e9) as u64;
     let from = start + nanoseconds(delay);
-    Window {
+    TimeRange {
         from: Nanos(from),
         to: Nanos(if duration > 0.0 {
             from + nanoseconds(duration)
@@ -196,7 +196,7 @@ pub fn sieve(settings: &Settings, run: &mut Run, keeps_parameters: bool) -> Expo
     let polled = Some(settings.number("PROCESS_SAMPLING_DURATION")).filter(|it| *it >= 0.0);
     let samples = match settings.shows_category(&[run.sampling.category(), "sampling"]) {
         true => window(run, sampling::delay(settings), sampled),
-        false => Window {
+        false => TimeRange {
             from: Nanos::ZERO,
             to: Nanos::ZERO,
         },

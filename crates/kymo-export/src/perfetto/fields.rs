@@ -1,7 +1,10 @@
-//! The field numbers of Perfetto's messages.
+//! The field numbers and constants of Perfetto's protobuf messages, as its `.proto` files define
+//! them.
 
+/// The only field of `Trace`, which is the whole file.
 pub const TRACE_PACKET: u32 = 1;
 
+/// `TracePacket`, and the small messages inside it.
 pub mod packet {
     pub const CLOCK_SNAPSHOT: u32 = 6;
     pub const TIMESTAMP: u32 = 8;
@@ -22,6 +25,7 @@ pub mod packet {
     pub const INTERNED_TEXT: u32 = 2;
 }
 
+/// `ClockSnapshot.Clock`.
 pub mod clock {
     pub const ID: u32 = 1;
     pub const TIMESTAMP: u32 = 2;
@@ -33,6 +37,7 @@ pub mod clock {
     pub const PRIVATE: u64 = 64;
 }
 
+/// `TrackEvent`, and the values of its type.
 pub mod event {
     pub const CATEGORY_ID: u32 = 3;
     pub const ANNOTATION: u32 = 4;
@@ -50,12 +55,14 @@ pub mod event {
     pub const COUNTER: u64 = 4;
 }
 
+/// `DebugAnnotation`, which is one argument of an event.
 pub mod annotation {
     pub const NUMBER: u32 = 3;
     pub const TEXT: u32 = 6;
     pub const NAME: u32 = 10;
 }
 
+/// `TrackDescriptor`, and its descriptors of processes, threads and counters.
 pub mod track {
     pub const ID: u32 = 1;
     pub const NAME: u32 = 2;
@@ -71,6 +78,7 @@ pub mod track {
     pub const UNIT_NAME: u32 = 6;
 }
 
+/// `PerfSample`, and the interned messages that describe its stack.
 pub mod stack {
     // Tables of interned data.
     pub const FUNCTIONS: u32 = 5;

@@ -1,11 +1,14 @@
-//! Perfetto's protobuf trace, encoded directly.
+//! Writes a run as Perfetto's protobuf trace.
 //!
-//! Each thread gets a packet sequence whose defaults name its track and an incremental clock, so
-//! that an event takes about 13 bytes. Other events come out of order, and carry whole timestamps.
+//! A trace is a list of *packets*, each of which belongs to a *sequence*. A sequence defines each
+//! name once, and then refers to it by an id. Each thread gets a sequence whose defaults name its
+//! track and an incremental clock, so that an event takes about 13 bytes. All other events come out
+//! of order. They share one sequence, and carry whole timestamps.
 
 mod fields;
-mod known;
+mod interned_stacks;
 mod observations;
+mod protobuf;
 mod tracks;
 
 use std::fs::File;
@@ -14,59 +17,82 @@ use std::io::{self, Write};
 use fields::{TRACE_PACKET, annotation, clock, event, packet};
 use kymo_analysis::details::{Detail, MessageEnd, OpenNotes, details, message_ends, note_details};
 use kymo_analysis::timeline::{
-    self, CounterLevels, PROJECTION_CATEGORY, STATE_CATEGORY, SliceTrack,
+    self, CounterLevels, PROJECTION_CATEGORY, Placement, STATE_CATEGORY, SliceTrack,
 };
 use kymo_store::*;
+use protobuf::Encoder;
 use rustc_hash::FxHashSet;
 use tracks::Tracks;
 
-use crate::protobuf::Encoder;
+use crate::writer::{Writer, run_wide_correlation};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
+/// The writer of one trace.
 pub struct Trace<'a> {
     run: &'a Run,
     file: File,
     out: Encoder,
     tracks: Tracks<'a>,
+    /// The highest id that a sequence has been given.
     sequences: u32,
+    /// The sequence for all events but threads' regions.
     unordered: Sequence,
-    stacks: known::Interned,
+    stacks: interned_stacks::InternedStacks,
     levels: CounterLevels,
     /// Those of the next call.
     arguments: Vec<(String, String)>,
 }
 
-/// A slice's name, with its id and that of its category.
-struct Label<'a>(&'a str, u32, u32);
+/// A slice's name and category. The trace's own names and categories have ids after the run's.
+struct Label<'a> {
+    name: &'a str,
+    name_id: u32,
+    category_id: u32,
+}
+
+/// The categories that the trace adds to the run's, and the index of each.
+const OWN_CATEGORIES: [&str; 3] = [STATE_CATEGORY, PROJECTION_CATEGORY, "message"];
+const STATE_INDEX: u32 = 0;
+const PROJECTION_INDEX: u32 = 1;
+const MESSAGE_INDEX: u32 = 2;
+/// How many names the states of threads take. Those of messages follow them.
+const STATE_NAMES: u32 = 3;
 
 impl<'a> Label<'a> {
     #[inline(always)]
     fn of(id: NameId, run: &'a Run) -> Self {
         let name = &run.names[id.index()];
-        Self(&name.text, id.0, run.category_index(id) as u32)
+        Self {
+            name: &name.text,
+            name_id: id.0,
+            category_id: run.category_index(id) as u32,
+        }
     }
 
     fn of_message(is_sent: bool, run: &Run) -> Self {
-        Self(
-            if is_sent { "send" } else { "receive" },
-            run.names.len() as u32 + 3 + u32::from(is_sent),
-            run.category_count() as u32 + 2,
-        )
+        Self {
+            name: if is_sent { "send" } else { "receive" },
+            name_id: run.names.len() as u32 + STATE_NAMES + u32::from(is_sent),
+            category_id: run.category_count() as u32 + MESSAGE_INDEX,
+        }
     }
 
-    fn of_state(state: State, run: &Run) -> Self {
-        Self(
-            state.as_str(),
-            run.names.len() as u32 + state as u32,
-            run.category_count() as u32,
-        )
+    fn of_state(state: ThreadState, run: &Run) -> Self {
+        Self {
+            name: state.as_str(),
+            name_id: run.names.len() as u32 + state as u32,
+            category_id: run.category_count() as u32 + STATE_INDEX,
+        }
     }
 }
 
+/// The state of one packet sequence.
 pub struct Sequence {
     id: u32,
+    /// The time of its last event, from which the next one's is counted.
     time: u64,
+    /// The names that it has defined.
     interned: FxHashSet<NameId>,
     thread: ThreadId,
 
@@ -75,7 +101,7 @@ pub struct Sequence {
 
 impl<'a> Trace<'a> {
     pub fn new(run: &'a Run, file: File) -> Self {
-        let (mut out, stacks, levels, arguments) = Default::default();
+        let mut out = Encoder::default();
         let unordered = Sequence::start(run, 2, 0, &mut out, |out| out);
         let tracks = Tracks::new(run, &mut out);
         Self {
@@ -85,13 +111,14 @@ impl<'a> Trace<'a> {
             tracks,
             sequences: unordered.id,
             unordered,
-            stacks,
-            levels,
-            arguments,
+            stacks: Default::default(),
+            levels: CounterLevels::default(),
+            arguments: Vec::new(),
         }
     }
 
-    /// An arrow needs a slice at each end, so a message is a slice without length inside its call.
+    /// Ends a region that has notes, such as the messages of an MPI call. An arrow needs a slice at
+    /// each end, so each message becomes a slice without length inside its call.
     #[cold]
     fn exit_with_notes(&mut self, sequence: &mut Sequence, depth: u32, region: Region) {
         let notes = sequence.notes.take(depth);
@@ -122,6 +149,8 @@ impl<'a> Trace<'a> {
 }
 
 impl Sequence {
+    /// Writes the first packet of a sequence, which defines all categories. `fill` adds to that
+    /// packet.
     fn start(
         run: &Run,
         id: u32,
@@ -133,11 +162,7 @@ impl Sequence {
             out.number(packet::SEQUENCE_ID, id)
                 .number(packet::SEQUENCE_FLAGS, packet::STATE_CLEARED);
             out.message(packet::INTERNED_DATA, |out| {
-                let categories = run.categories().map(Category::as_str).chain([
-                    STATE_CATEGORY,
-                    PROJECTION_CATEGORY,
-                    "message",
-                ]);
+                let categories = run.categories().map(Category::as_str).chain(OWN_CATEGORIES);
                 (0..).zip(categories).fold(out, |out, (id, category)| {
                     intern(out, packet::INTERNED_CATEGORIES, id, category)
                 })
@@ -153,7 +178,7 @@ impl Sequence {
         }
     }
 
-    /// The time since the last event.
+    /// Moves the sequence's clock to `time`, and returns the time since its last event.
     #[inline(always)]
     fn advance(&mut self, time: u64) -> u64 {
         let elapsed = time.saturating_sub(self.time);
@@ -161,12 +186,17 @@ impl Sequence {
         elapsed
     }
 
+    /// Writes the start of a slice. `fill` adds to its event.
     #[inline(always)]
     fn begin(
         &mut self,
         out: &mut Encoder,
         timestamp: u64,
-        Label(name, id, category): Label,
+        Label {
+            name,
+            name_id: id,
+            category_id: category,
+        }: Label,
         fill: impl FnOnce(&mut Encoder) -> &mut Encoder,
     ) {
         out.message(TRACE_PACKET, |out| {
@@ -185,6 +215,7 @@ impl Sequence {
         });
     }
 
+    /// Writes the end of the innermost slice. `fill` adds to its event.
     #[inline(always)]
     fn end(
         &self,
@@ -204,7 +235,7 @@ impl Sequence {
 
 impl Visitor for Trace<'_> {
     type Thread = Sequence;
-    /// Its depth.
+    /// The region's depth.
     type Frame = u32;
 
     fn thread(&mut self, id: ThreadId) -> Sequence {
@@ -265,78 +296,77 @@ impl Visitor for Trace<'_> {
         sequence.end(&mut self.out, elapsed, |out| ending(out, region));
     }
 
+    /// The names and values of the arguments of the GPU call that comes next.
     fn arguments(&mut self, arguments: Arguments) {
         self.arguments.extend(
             arguments
                 .texts(self.run)
-                .map(|(it, value)| (it.name.clone(), value)),
+                .map(|(parameter, value)| (parameter.name.clone(), value)),
         );
     }
 
-    fn pc_sample(&mut self, process: ProcessId, it: &PcSample) {
+    fn pc_sample(&mut self, process: ProcessId, sample: &PcSample) {
         let track = self.tracks.pc_samples(process, &mut self.out);
-        let (place, texts) = (
-            &self.run.instructions[it.instruction.index()],
-            timeline::pc_sample_texts(it, self.run),
-        );
+        let place = &self.run.instructions[sample.instruction.index()];
+        let texts = timeline::pc_sample_texts(sample, self.run);
         let name = if place.source.is_empty() {
             &place.label()
         } else {
             &place.source
         };
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time.0)
+            out.number(packet::TIMESTAMP, sample.time.0)
                 .number(packet::SEQUENCE_ID, self.unordered.id);
             out.message(packet::TRACK_EVENT, |out| {
                 out.number(event::TYPE, event::INSTANT)
                     .number(event::TRACK, track);
                 out.text(event::NAME, name)
                     .text(event::CATEGORY, timeline::PC_SAMPLE_CATEGORY);
-                texts
-                    .iter()
-                    .fold(number(out, "count", it.count.into()), |out, it| {
-                        text(out, it.0, &it.1)
-                    })
+                number(out, "count", sample.count.into());
+                for (name, value) in &texts {
+                    text(out, name, value);
+                }
+                out
             })
         });
     }
 
-    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        let (track, start) = self.tracks.lane(
-            SliceTrack::of(process, it, self.run),
-            [it.start.0, it.end.0],
-            &mut self.out,
-        );
-        let mut label = Label::of(it.name, self.run);
-        if let Work::Projection { .. } = it.work {
-            label.2 = self.run.category_count() as u32 + 1;
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
+        let place = SliceTrack::of(process, event, self.run);
+        let Placement { lane: track, start } =
+            self.tracks
+                .lane(place, event.start, event.end, &mut self.out);
+        let mut label = Label::of(event.name, self.run);
+        if let Work::Projection { .. } = event.work {
+            label.category_id = self.run.category_count() as u32 + PROJECTION_INDEX;
         }
-        self.unordered.begin(&mut self.out, start, label, |out| {
+        self.unordered.begin(&mut self.out, start.0, label, |out| {
             out.number(event::TRACK, track);
-            if it.correlation != 0 {
+            if event.correlation != 0 {
                 out.fixed(
                     event::FLOW_ID,
-                    (u64::from(process) + 1) << 40 ^ it.correlation,
+                    run_wide_correlation(process, event.correlation),
                 );
             }
-            self.arguments
-                .drain(..)
-                .for_each(|(name, value)| _ = text(out, &name, &value));
-            details(it, self.run).into_iter().fold(out, detail)
+            for (name, value) in self.arguments.drain(..) {
+                text(out, &name, &value);
+            }
+            details(event, self.run).into_iter().fold(out, detail)
         });
-        self.unordered.end(&mut self.out, it.end.0, |out| {
+        self.unordered.end(&mut self.out, event.end.0, |out| {
             out.number(event::TRACK, track)
         });
     }
 }
 
-impl crate::writer::Writer for Trace<'_> {
+impl Writer for Trace<'_> {
     fn finish(mut self) -> io::Result<()> {
         self.file.write_all(&self.out.0)
     }
 }
 
-/// Perfetto's ids start at one.
+/// Defines a text in one of the tables of interned data. Perfetto's ids start at one, and the run's
+/// at zero.
 fn intern<'a>(out: &'a mut Encoder, table: u32, id: u32, text: &str) -> &'a mut Encoder {
     out.message(table, |out| {
         out.number(packet::INTERNED_ID, id + 1)
@@ -344,6 +374,7 @@ fn intern<'a>(out: &'a mut Encoder, table: u32, id: u32, text: &str) -> &'a mut 
     })
 }
 
+/// Adds an argument that is a number to an event.
 fn number<'a>(out: &'a mut Encoder, name: &str, value: u64) -> &'a mut Encoder {
     out.message(event::ANNOTATION, |out| {
         out.text(annotation::NAME, name)
@@ -351,6 +382,7 @@ fn number<'a>(out: &'a mut Encoder, name: &str, value: u64) -> &'a mut Encoder {
     })
 }
 
+/// Adds an argument that is a text to an event.
 fn text<'a>(out: &'a mut Encoder, name: &str, value: &str) -> &'a mut Encoder {
     out.message(event::ANNOTATION, |out| {
         out.text(annotation::NAME, name)
@@ -365,6 +397,7 @@ fn detail<'a>(out: &'a mut Encoder, (name, detail): (&str, Detail)) -> &'a mut E
     }
 }
 
+/// Adds how a region ended, unless it returned.
 #[inline(always)]
 fn ending(out: &mut Encoder, region: Region) -> &mut Encoder {
     if region.ending == Ending::Returned {

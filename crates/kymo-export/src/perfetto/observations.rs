@@ -1,4 +1,5 @@
-//! Samples as Perfetto's own stack samples, and tracks for threads' states and for counters.
+//! Writes samples, thread states and counters into a Perfetto trace. Samples become Perfetto's own
+//! stack samples, and the others get tracks.
 
 use std::io::{self, Write};
 
@@ -7,26 +8,28 @@ use kymo_analysis::timeline::{PidTid, SliceTrack};
 use kymo_store::*;
 
 use super::fields::{TRACE_PACKET, event, packet, stack};
-use super::known::Interned;
+use super::interned_stacks::InternedStacks;
+use super::protobuf::Encoder;
 use super::{BUFFER_BYTES, Label, Trace, intern, text};
-use crate::protobuf::Encoder;
 
 /// Past this many, stacks are forgotten and defined again.
 const MAX_STACKS: usize = 200_000;
 
+/// The id of one of a location's frames, of which inlining makes several.
 fn frame_id(location: LocationId, index: usize) -> u64 {
     (index as u64) << 32 | (u64::from(location) + 1)
 }
 
-impl Interned {
-    fn define(&mut self, it: Stack, run: &Run, out: &mut Encoder) {
+impl InternedStacks {
+    /// Defines a stack, and those of its locations that are new.
+    fn define(&mut self, stack: Stack, run: &Run, out: &mut Encoder) {
         if self.stacks.len() >= MAX_STACKS {
             self.stacks.clear();
         }
         self.last_stack += 1;
-        self.stacks.insert(it, self.last_stack);
+        self.stacks.insert(stack, self.last_stack);
         let mut frames = Vec::new();
-        for id in run.stacks.locations_of(it) {
+        for id in run.stacks.locations_of(stack) {
             if self.locations.insert(id) {
                 self.define_location(id, run, out);
             }
@@ -50,7 +53,7 @@ impl Interned {
             frames,
         } = &run.stacks.locations[id.index()];
         if self.names.insert((stack::MODULE_PATHS, *module)) {
-            // Perfetto puts a slash before it.
+            // Perfetto puts a slash before a module's path.
             intern(
                 out,
                 stack::MODULE_PATHS,
@@ -86,51 +89,53 @@ impl Interned {
 }
 
 impl Observer for Trace<'_> {
-    fn sample(&mut self, it: &Sample) {
-        let PidTid { pid, tid } = self.tracks.ids.threads[it.thread.index()];
+    fn sample(&mut self, sample: &Sample) {
+        let PidTid { pid, tid } = self.tracks.ids.threads[sample.thread.index()];
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time.0)
+            out.number(packet::TIMESTAMP, sample.time.0)
                 .number(packet::SEQUENCE_ID, self.unordered.id);
-            if !self.stacks.stacks.contains_key(&it.stack) {
+            if !self.stacks.stacks.contains_key(&sample.stack) {
                 out.message(packet::INTERNED_DATA, |out| {
-                    self.stacks.define(it.stack, self.run, out);
+                    self.stacks.define(sample.stack, self.run, out);
                     out
                 });
             }
             out.message(packet::SAMPLE, |out| {
                 out.number(stack::PID, pid).number(stack::TID, tid);
-                out.number(stack::STACK_ID, self.stacks.stacks[&it.stack])
+                out.number(stack::STACK_ID, self.stacks.stacks[&sample.stack])
             })
         });
     }
 
-    fn span(&mut self, it: &Span) {
-        let (track, _) = self.tracks.lane(
-            SliceTrack::States(it.thread),
-            [it.start.0, it.end.0],
-            &mut self.out,
-        );
+    fn span(&mut self, span: &StateSpan) {
+        let place = SliceTrack::States(span.thread);
+        let track = self
+            .tracks
+            .lane(place, span.start, span.end, &mut self.out)
+            .lane;
         self.unordered.begin(
             &mut self.out,
-            it.start.0,
-            Label::of_state(it.state, self.run),
+            span.start.0,
+            Label::of_state(span.state, self.run),
             |out| {
                 out.number(event::TRACK, track);
-                wait_text(it, self.run)
+                wait_text(span, self.run)
                     .iter()
                     .fold(out, |out, stack| text(out, "stack", stack))
             },
         );
-        self.unordered.end(&mut self.out, it.end.0, |out| {
+        self.unordered.end(&mut self.out, span.end.0, |out| {
             out.number(event::TRACK, track)
         });
     }
 
-    fn reading(&mut self, it: &Reading) {
-        let track = self.tracks.counter(it.counter, it.owner, &mut self.out);
-        let value = self.levels.after(it, self.run);
+    fn reading(&mut self, reading: &Reading) {
+        let track = self
+            .tracks
+            .counter(reading.counter, reading.owner, &mut self.out);
+        let value = self.levels.after(reading, self.run);
         self.out.message(TRACE_PACKET, |out| {
-            out.number(packet::TIMESTAMP, it.time.0)
+            out.number(packet::TIMESTAMP, reading.time.0)
                 .number(packet::SEQUENCE_ID, self.unordered.id);
             out.message(packet::TRACK_EVENT, |out| {
                 out.number(event::TYPE, event::COUNTER)

@@ -1,12 +1,17 @@
-//! The tracks of a trace: one for each process, thread and counter, and lanes for other slices.
+//! Defines the *tracks* of a Perfetto trace, which are the rows of its timeline.
+//!
+//! Each process, thread and counter has one. Slices that may overlap, such as GPU work, get as many
+//! *lanes* as they need, each of which is a track. Ids start at one: first the processes, then the
+//! threads, and then the rest in the order of their first use.
 
-use kymo_analysis::timeline::{Lanes, PC_SAMPLES, PidTid, SliceTrack, SystemIds};
-use kymo_store::{CounterId, Owner, ProcessId, Run, ThreadId};
+use kymo_analysis::timeline::{Lanes, PC_SAMPLES, PidTid, Placement, SliceTrack, SystemIds};
+use kymo_store::{CounterId, Nanos, Owner, ProcessId, Run, ThreadId};
 use rustc_hash::FxHashMap;
 
 use super::fields::{TRACE_PACKET, packet, track};
-use crate::protobuf::Encoder;
+use super::protobuf::Encoder;
 
+/// The tracks that have been defined so far.
 pub struct Tracks<'a> {
     run: &'a Run,
     pub ids: SystemIds,
@@ -17,7 +22,7 @@ pub struct Tracks<'a> {
 }
 
 impl<'a> Tracks<'a> {
-    /// Describes the processes and threads.
+    /// Defines the tracks of all processes and threads.
     pub fn new(run: &'a Run, out: &mut Encoder) -> Self {
         let ids = SystemIds::new(run);
         for (id, process) in (0..).zip(&run.processes) {
@@ -38,28 +43,32 @@ impl<'a> Tracks<'a> {
             });
         }
         let next_id = (1 + run.processes.len() + run.threads.len()) as u64;
-        let (lanes, counters, pc_samples) = Default::default();
         Self {
             run,
             ids,
             next_id,
-            lanes,
-            counters,
-            pc_samples,
+            lanes: Lanes::default(),
+            counters: FxHashMap::default(),
+            pc_samples: FxHashMap::default(),
         }
     }
 
-    /// As [`Lanes::take`]. A new track is described.
-    pub fn lane(&mut self, place: SliceTrack, times: [u64; 2], out: &mut Encoder) -> (u64, u64) {
-        let [start, end] = times.map(kymo_store::Nanos);
-        let placement = self.lanes.take(place, start, end, || {
+    /// Finds a lane that is free for a slice, and defines its track if that is new.
+    pub fn lane(
+        &mut self,
+        place: SliceTrack,
+        start: Nanos,
+        end: Nanos,
+        out: &mut Encoder,
+    ) -> Placement {
+        self.lanes.take(place, start, end, || {
             add(&mut self.next_id, place.owner(), self.run, out, |out| {
                 out.text(track::NAME, &place.name(self.run))
             })
-        });
-        (placement.lane, placement.start.0)
+        })
     }
 
+    /// The track for the samples of a process's GPU instructions.
     pub fn pc_samples(&mut self, process: ProcessId, out: &mut Encoder) -> u64 {
         *self.pc_samples.entry(process).or_insert_with(|| {
             add(
@@ -72,6 +81,7 @@ impl<'a> Tracks<'a> {
         })
     }
 
+    /// The track for one owner's readings of a counter.
     pub fn counter(&mut self, id: CounterId, owner: Owner, out: &mut Encoder) -> u64 {
         let counter = &self.run.counters[id.index()];
         *self.counters.entry((id, owner)).or_insert_with(|| {
@@ -88,10 +98,12 @@ impl<'a> Tracks<'a> {
     }
 }
 
+/// The id of a thread's track.
 pub fn of_thread(id: ThreadId, run: &Run) -> u64 {
     1 + run.processes.len() as u64 + u64::from(id)
 }
 
+/// Defines a track under that of `owner`, and returns its id. `fill` adds its name and kind.
 fn add(
     next_id: &mut u64,
     owner: Owner,

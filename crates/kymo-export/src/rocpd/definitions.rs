@@ -1,4 +1,8 @@
-//! The rows that events refer to. Nodes, processes and threads have the run's index plus one as id.
+//! Writes the rows of a rocpd database that events refer to: hosts, processes, threads, GPUs,
+//! queues, kernels and counters.
+//!
+//! Hosts, which rocpd calls *nodes*, processes and threads have the run's index plus one as their
+//! id. An *agent* is a CPU or a GPU.
 
 use std::hash::BuildHasher;
 
@@ -8,22 +12,26 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::tables::Tables;
 
-/// Rows that are inserted when first needed.
+/// What identifies a row that is inserted when a process first needs it.
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
     Agent(Option<DeviceId>),
     CodeObject(DeviceId, u32),
+    /// A kernel has a row for each set of sizes and registers that it was launched with.
     Kernel(DeviceId, NameId, [u32; 6]),
     Counter(DeviceId, String),
     Queue(DeviceId, u32),
     Stream(DeviceId, u32),
 }
 
+/// The ids of the rows that have been written.
 pub struct Definitions<'a> {
     run: &'a Run,
-    /// The string ids of the run's names, of the categories, and of the empty string.
+    /// The id of the string for each of the run's names.
     pub names: Vec<i64>,
+    /// The id of the string for each of the run's categories.
     pub categories: Vec<i64>,
+    /// The id of the empty string.
     pub empty: i64,
     /// A thread of each process, for work whose launch is unknown: the views need one.
     pub first_threads: Vec<i64>,
@@ -31,6 +39,7 @@ pub struct Definitions<'a> {
 }
 
 impl<'a> Definitions<'a> {
+    /// Writes the metadata, and the run's names, hosts, processes and threads.
     pub fn write(run: &'a Run, tables: &Tables) -> Result<Self> {
         let uuid = format!("_{}", tables.guid);
         for (tag, value) in [
@@ -46,7 +55,7 @@ impl<'a> Definitions<'a> {
             empty: string("")?,
             categories: run
                 .categories()
-                .map(|it| string(it.as_str()))
+                .map(|category| string(category.as_str()))
                 .collect::<Result<_>>()?,
             names: run
                 .names
@@ -63,10 +72,11 @@ impl<'a> Definitions<'a> {
 
     fn write_nodes(&self, tables: &Tables) -> Result<()> {
         for (index, host) in self.run.hosts.iter().enumerate() {
-            // It must be unique, and containers made from one image share theirs, or have none.
+            // A machine's id must be unique, but containers from one image share theirs or have
+            // none.
             let is_usable = self.run.hosts[..index]
                 .iter()
-                .all(|it| it.machine_id != host.machine_id);
+                .all(|earlier| earlier.machine_id != host.machine_id);
             let id = if is_usable && !host.machine_id.is_empty() {
                 host.machine_id.clone()
             } else {
@@ -91,39 +101,35 @@ impl<'a> Definitions<'a> {
     }
 
     fn write_processes(&mut self, tables: &Tables) -> Result<()> {
-        for (id, it) in (0..).zip(&self.run.processes) {
-            let (start, end) = (
-                it.start.0 as i64,
-                it.end.map(u64::from).map(|end| end as i64),
-            );
-            let status =
-                serde_json::json!({"exit_code": it.exit_code, "signal": it.signal, "rank": it.rank}).to_string();
+        for (id, process) in (0..).zip(&self.run.processes) {
+            let start = process.start.0 as i64;
+            let end = process.end.map(|end| end.0 as i64);
+            let status = serde_json::json!({
+                "exit_code": process.exit_code,
+                "signal": process.signal,
+                "rank": process.rank,
+            })
+            .to_string();
             tables.insert(
                 "info_process",
                 "nid, ppid, pid, init, fini, start, end, command, extdata",
                 params![
                     self.owner(ProcessId(id))[0],
-                    it.parent_pid,
-                    it.pid,
+                    process.parent_pid,
+                    process.pid,
                     start,
                     end,
                     start,
                     end,
-                    it.command(),
+                    process.command(),
                     status
                 ],
             )?;
         }
-        for it in &self.run.threads {
-            let ([node, owner], process) = (
-                self.owner(it.process),
-                &self.run.processes[it.process.index()],
-            );
-            let end = it
-                .end
-                .map(u64::from)
-                .or(process.end.map(u64::from))
-                .map(|end| end as i64);
+        for thread in &self.run.threads {
+            let [node, owner] = self.owner(thread.process);
+            let process = &self.run.processes[thread.process.index()];
+            let end = thread.end.or(process.end).map(|end| end.0 as i64);
             let id = tables.insert(
                 "info_thread",
                 "nid, ppid, pid, tid, name, start, end",
@@ -131,19 +137,21 @@ impl<'a> Definitions<'a> {
                     node,
                     process.parent_pid,
                     owner,
-                    it.tid,
-                    it.name,
-                    it.start.0 as i64,
+                    thread.tid,
+                    thread.name,
+                    thread.start.0 as i64,
                     end
                 ],
             )?;
-            let first = &mut self.first_threads[it.process.index()];
-            *first = if *first == 0 { id } else { *first };
+            let first = &mut self.first_threads[thread.process.index()];
+            if *first == 0 {
+                *first = id;
+            }
         }
         Ok(())
     }
 
-    /// The `nid` and `pid` columns.
+    /// The ids of a process's host and of the process, for the columns `nid` and `pid`.
     pub fn owner(&self, process: ProcessId) -> [i64; 2] {
         [
             self.run.processes[process.index()].host as i64 + 1,
@@ -151,6 +159,8 @@ impl<'a> Definitions<'a> {
         ]
     }
 
+    /// The id of a process's row for `key`. If there is none yet, `insert` is called with
+    /// [`Self::owner`].
     fn once(
         &mut self,
         process: ProcessId,
@@ -166,24 +176,41 @@ impl<'a> Definitions<'a> {
         Ok(id)
     }
 
-    /// `None` is the host.
+    /// The row of a GPU, or of the CPU if `device` is `None`.
     pub fn agent(
         &mut self,
         process: ProcessId,
         device: Option<DeviceId>,
         tables: &Tables,
     ) -> Result<i64> {
-        self.once(process, Key::Agent(device), |it, [node, owner]| {
-            let gpu = device.map(|device| &it.run.devices[device.index()]);
+        self.once(process, Key::Agent(device), |this, [node, owner]| {
+            let gpu = device.map(|device| &this.run.devices[device.index()]);
             let (kind, name) = gpu.map_or(("CPU", "CPU"), |gpu| ("GPU", &gpu.name));
-            let (index, vendor) = (device.map_or(0, |it| it.0 + 1), gpu.map(|gpu| &gpu.vendor));
-            let mut extra = serde_json::json!(gpu.map(|gpu| gpu.properties.clone()).unwrap_or_default());
+            let (index, vendor) = (device.map_or(0, |id| id.0 + 1), gpu.map(|gpu| &gpu.vendor));
+            let mut extra =
+                serde_json::json!(gpu.map(|gpu| gpu.properties.clone()).unwrap_or_default());
             extra["uuid"] = gpu.map(|gpu| &*gpu.uuid).into();
-            let architecture = gpu.map(|gpu| &*gpu.architecture).filter(|it| !it.is_empty()).unwrap_or(name);
+            let architecture = gpu
+                .map(|gpu| &*gpu.architecture)
+                .filter(|architecture| !architecture.is_empty())
+                .unwrap_or(name);
             tables.insert(
                 "info_agent",
-                "nid, pid, type, absolute_index, logical_index, type_index, name, model_name, product_name, vendor_name, extdata",
-                params![node, owner, kind, index, index, device.map_or(0, u32::from), architecture, name, name, vendor, extra.to_string()],
+                "nid, pid, type, absolute_index, logical_index, type_index, name, model_name, \
+                 product_name, vendor_name, extdata",
+                params![
+                    node,
+                    owner,
+                    kind,
+                    index,
+                    index,
+                    device.map_or(0, u32::from),
+                    architecture,
+                    name,
+                    name,
+                    vendor,
+                    extra.to_string()
+                ],
             )
         })
     }
@@ -204,7 +231,7 @@ impl<'a> Definitions<'a> {
         })
     }
 
-    /// One that is counted in dispatches.
+    /// The row of a hardware counter that is read for each dispatch.
     pub fn counter(
         &mut self,
         process: ProcessId,
@@ -215,8 +242,8 @@ impl<'a> Definitions<'a> {
         self.once(
             process,
             Key::Counter(device, name.clone()),
-            |it, [node, owner]| {
-                let agent = it.agent(process, Some(device), tables)?;
+            |this, [node, owner]| {
+                let agent = this.agent(process, Some(device), tables)?;
                 tables.insert(
                     "info_pmc",
                     "nid, pid, agent_id, target_arch, name, symbol, component, value_type",
@@ -233,14 +260,18 @@ impl<'a> Definitions<'a> {
         stream: u32,
         tables: &Tables,
     ) -> Result<i64> {
-        self.once(process, Key::Stream(device, stream), |it, [node, owner]| {
-            let name = it.run.stream_names.get(&(process, stream)).cloned();
-            tables.insert(
-                "info_stream",
-                "nid, pid, name",
-                params![node, owner, name.unwrap_or(format!("Stream {stream}"))],
-            )
-        })
+        self.once(
+            process,
+            Key::Stream(device, stream),
+            |this, [node, owner]| {
+                let name = this.run.stream_names.get(&(process, stream)).cloned();
+                tables.insert(
+                    "info_stream",
+                    "nid, pid, name",
+                    params![node, owner, name.unwrap_or(format!("Stream {stream}"))],
+                )
+            },
+        )
     }
 
     pub fn kernel(
@@ -268,17 +299,33 @@ impl<'a> Definitions<'a> {
             name,
             [registers, shared, local, code_object, scalar, accumulation],
         );
-        self.once(process, key, |it, [node, owner]| {
-            let (code, name) = (it.code_object(process, device, code_object, tables)?, it.run.text(name));
-            let [scalar, accumulation] = [scalar, accumulation].map(|it| dispatch.packet.and(Some(it)));
+        self.once(process, key, |this, [node, owner]| {
+            let code = this.code_object(process, device, code_object, tables)?;
+            let name = this.run.text(name);
+            // Only ROCm tells of these registers.
+            let scalar = dispatch.packet.map(|_| scalar);
+            let accumulation = dispatch.packet.map(|_| accumulation);
             tables.insert(
                 "info_kernel_symbol",
-                "nid, pid, code_object_id, kernel_name, display_name, group_segment_size, private_segment_size, arch_vgpr_count, sgpr_count, accum_vgpr_count",
-                params![node, owner, code, name, name, shared, local, registers, scalar, accumulation],
+                "nid, pid, code_object_id, kernel_name, display_name, group_segment_size, \
+                 private_segment_size, arch_vgpr_count, sgpr_count, accum_vgpr_count",
+                params![
+                    node,
+                    owner,
+                    code,
+                    name,
+                    name,
+                    shared,
+                    local,
+                    registers,
+                    scalar,
+                    accumulation
+                ],
             )
         })
     }
 
+    /// The row of a *code object*, which is a binary that was loaded onto a GPU.
     fn code_object(
         &mut self,
         process: ProcessId,
@@ -286,21 +333,30 @@ impl<'a> Definitions<'a> {
         id: u32,
         tables: &Tables,
     ) -> Result<i64> {
-        self.once(process, Key::CodeObject(device, id), |it, [node, owner]| {
-            let agent = it.agent(process, Some(device), tables)?;
-            let object = it.run.processes[process.index()]
-                .gpu_code
-                .objects
-                .get(&id.into());
-            let (uri, storage) = object.map(|it| (&it.uri, it.storage())).unzip();
-            let [base, size, delta] = object.map_or([None; 3], |it| {
-                [it.load_base as i64, it.load_size as i64, it.load_delta].map(Some)
-            });
-            tables.insert(
-                "info_code_object",
-                "nid, pid, agent_id, uri, load_base, load_size, load_delta, storage_type",
-                params![node, owner, agent, uri, base, size, delta, storage],
-            )
-        })
+        self.once(
+            process,
+            Key::CodeObject(device, id),
+            |this, [node, owner]| {
+                let agent = this.agent(process, Some(device), tables)?;
+                let object = this.run.processes[process.index()]
+                    .gpu_code
+                    .objects
+                    .get(&id.into());
+                let (uri, storage) = object.map(|object| (&object.uri, object.storage())).unzip();
+                let [base, size, delta] = object.map_or([None; 3], |object| {
+                    [
+                        object.load_base as i64,
+                        object.load_size as i64,
+                        object.load_delta,
+                    ]
+                    .map(Some)
+                });
+                tables.insert(
+                    "info_code_object",
+                    "nid, pid, agent_id, uri, load_base, load_size, load_delta, storage_type",
+                    params![node, owner, agent, uri, base, size, delta, storage],
+                )
+            },
+        )
     }
 }

@@ -1,41 +1,47 @@
-//! The rows of GPU work, of the calls that start it, and of marked ranges.
+//! Writes GPU work, the calls that start it, and marked ranges into a rocpd database.
 
 use kymo_store::*;
 use rusqlite::{Result, params};
 use serde_json::{Map, Value, json};
 
 use super::Database;
+use crate::writer::run_wide_correlation;
 
 impl Database<'_> {
-    pub(super) fn gpu_row(&mut self, process: ProcessId, it: &GpuEvent) -> Result<()> {
-        if let Work::Projection { .. } = it.work {
+    /// Writes one event, and any definitions that it is the first to need.
+    pub(super) fn gpu_row(&mut self, process: ProcessId, gpu_event: &GpuEvent) -> Result<()> {
+        if let Work::Projection { .. } = gpu_event.work {
             return Ok(());
         }
-        let event = self.gpu_event(process, it)?;
-        let (known, tables) = (&mut self.definitions, &self.tables);
-        let [node, owner] = known.owner(process);
-        let tid = it
+        let event = self.gpu_event(process, gpu_event)?;
+        let (definitions, tables) = (&mut self.definitions, &self.tables);
+        let [node, owner] = definitions.owner(process);
+        let tid = gpu_event
             .origin
             .thread
-            .map_or(known.first_threads[process.index()], |id| i64::from(id) + 1);
-        let (start, end, name) = (
-            it.start.0 as i64,
-            it.end.0 as i64,
-            known.names[it.name.index()],
-        );
-        let range = it.origin.node.and_then(|it| it.range).or(it.origin.range);
+            .map_or(definitions.first_threads[process.index()], |id| {
+                i64::from(id) + 1
+            });
+        let (start, end) = (gpu_event.start.0 as i64, gpu_event.end.0 as i64);
+        let name = definitions.names[gpu_event.name.index()];
+        let range = gpu_event
+            .origin
+            .node
+            .and_then(|node| node.range)
+            .or(gpu_event.origin.range);
         let region = self
             .run
             .range_names(range)
             .next()
-            .map_or(known.empty, |it| known.names[it.index()]);
+            .map_or(definitions.empty, |id| definitions.names[id.index()]);
+        // The tables of dispatches and of copies both start with these columns.
         let head = [node, owner, tid, start, end, event, region];
-        match it.work {
+        match gpu_event.work {
             Work::Dispatch(work) => {
-                let agent = known.agent(process, Some(work.device), tables)?;
-                let kernel = known.kernel(process, it.name, &work, tables)?;
-                let stream = known.stream(process, work.device, work.stream, tables)?;
-                let queue = known.queue(process, work.device, work.queue(), tables)?;
+                let agent = definitions.agent(process, Some(work.device), tables)?;
+                let kernel = definitions.kernel(process, gpu_event.name, &work, tables)?;
+                let stream = definitions.stream(process, work.device, work.stream, tables)?;
+                let queue = definitions.queue(process, work.device, work.queue(), tables)?;
                 let (local, shared) = (
                     work.local_bytes_per_thread.into(),
                     work.shared_bytes() as i64,
@@ -43,10 +49,10 @@ impl Database<'_> {
                 self.last_dispatch += 1;
                 let id = work
                     .packet
-                    .filter(|it| it.id != 0)
-                    .map_or(self.last_dispatch, |it| it.id as i64);
+                    .filter(|packet| packet.id != 0)
+                    .map_or(self.last_dispatch, |packet| packet.id as i64);
                 for (name, value) in self.counts.drain(..) {
-                    let counter = known.counter(process, work.device, name, tables)?;
+                    let counter = definitions.counter(process, work.device, name, tables)?;
                     tables.insert(
                         "pmc_event",
                         "event_id, pmc_id, value",
@@ -56,26 +62,24 @@ impl Database<'_> {
                 let own = [agent, kernel, id, queue, stream, local, shared];
                 let sizes = [
                     work.block.map(i64::from),
-                    work.grid_threads().map(|it| it as i64),
+                    work.grid_threads().map(|threads| threads as i64),
                 ];
                 self.dispatches.push(&[&head, &own, sizes.as_flattened()]);
             }
             Work::Copy(work) => {
-                let to = known.agent(process, work.destination, tables)?;
-                let from = known.agent(process, work.source, tables)?;
-                let stream = known.stream(process, work.device, work.stream, tables)?;
-                let queue = known.queue(process, work.device, work.stream, tables)?;
+                let to = definitions.agent(process, work.destination, tables)?;
+                let from = definitions.agent(process, work.source, tables)?;
+                let stream = definitions.stream(process, work.device, work.stream, tables)?;
+                let queue = definitions.queue(process, work.device, work.stream, tables)?;
                 self.copies
                     .push(&[&head, &[name, to, from, work.bytes as i64, queue, stream]]);
             }
             Work::Allocation(work) => {
-                let (agent, kind) = (
-                    known.agent(process, work.device, tables)?,
-                    if work.is_release { "FREE" } else { "ALLOC" },
-                );
+                let agent = definitions.agent(process, work.device, tables)?;
+                let kind = if work.is_release { "FREE" } else { "ALLOC" };
                 let (address, bytes) = (work.address as i64, work.bytes as i64);
                 let is_scratch =
-                    self.run.names[it.name.index()].category == Category::RocmScratchMemory;
+                    self.run.names[gpu_event.name.index()].category == Category::RocmScratchMemory;
                 let level = if is_scratch { "SCRATCH" } else { "REAL" };
                 tables.insert(
                     "memory_allocate",
@@ -93,42 +97,45 @@ impl Database<'_> {
         Ok(())
     }
 
-    /// Adds its event, with the arguments and the notes.
-    fn gpu_event(&mut self, process: ProcessId, it: &GpuEvent) -> Result<i64> {
-        let stack = if it.correlation == 0 {
+    /// Adds the row in the table of events, with its arguments and notes, and returns its id.
+    fn gpu_event(&mut self, process: ProcessId, gpu_event: &GpuEvent) -> Result<i64> {
+        let stack = if gpu_event.correlation == 0 {
             self.last_stack += 1;
             self.last_stack
         } else {
-            // A call and its work share this. It lies above the ids of all other regions.
-            (i64::from(process) + 1) << 40 ^ it.correlation as i64
+            // The id that a call and its work share lies above those of all other regions.
+            run_wide_correlation(process, gpu_event.correlation) as i64
         };
         let mut note = Map::new();
-        let mut add =
-            |key: &str, value: Option<Value>| note.extend(value.map(|it| (key.into(), it)));
-        add(
-            "launch_stack_event_id",
-            it.origin
-                .stack
-                .map(|it| self.stack_event(it))
-                .transpose()?
-                .map(Into::into),
-        );
-        add("graph_node_id", it.origin.node.map(|it| it.id.into()));
-        match it.work {
+        if let Some(launch_stack) = gpu_event.origin.stack {
+            let id = self.stack_event(launch_stack)?;
+            note.insert("launch_stack_event_id".into(), id.into());
+        }
+        if let Some(node) = gpu_event.origin.node {
+            note.insert("graph_node_id".into(), node.id.into());
+        }
+        match gpu_event.work {
             Work::Range(range) => {
-                add("message", Some(json!(self.run.text(it.name))));
-                add("bytes", range.bytes.map(Into::into));
+                note.insert("message".into(), json!(self.run.text(gpu_event.name)));
+                if let Some(bytes) = range.bytes {
+                    note.insert("bytes".into(), bytes.into());
+                }
             }
-            Work::Fault { address, .. } => add("address", Some(address.into())),
+            Work::Fault { address, .. } => {
+                note.insert("address".into(), address.into());
+            }
             _ => {}
         }
-        let event = self.event(
-            it.name,
-            stack,
-            if it.stream().is_some() { stack } else { 0 },
-        );
-        self.notes
-            .extend((!note.is_empty()).then(|| (event, Value::Object(note).to_string())));
+        // Work on a stream stands under the call that started it.
+        let parent = if gpu_event.stream().is_some() {
+            stack
+        } else {
+            0
+        };
+        let event = self.event(gpu_event.name, stack, parent);
+        if !note.is_empty() {
+            self.notes.push((event, Value::Object(note).to_string()));
+        }
         self.argument_rows(event)?;
         Ok(event)
     }

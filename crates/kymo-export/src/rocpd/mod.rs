@@ -1,11 +1,15 @@
-//! AMD's rocpd database. One set of tables holds every process of the run.
+//! Writes a run as AMD's rocpd, an SQLite database. One set of tables holds every process of the
+//! run.
+//!
+//! Each region, kernel, copy and sample has a row in its own table, and one in the table of
+//! *events*, which holds its category and its place in the call stack.
 
 mod definitions;
 mod gpu;
-mod known;
 mod observations;
 mod schema;
 mod tables;
+mod written;
 
 use std::io;
 use std::path::Path;
@@ -16,33 +20,40 @@ use kymo_store::*;
 use rusqlite::{Connection, OpenFlags, params};
 use tables::{Batch, Tables};
 
+use crate::writer::Writer;
+
 const EVENT_COLUMNS: &str = "id, category_id, stack_id, parent_stack_id, correlation_id";
 
+/// The writer of one database.
 pub struct Database<'a> {
     run: &'a Run,
     tables: Tables,
     definitions: Definitions<'a>,
+    /// The rows that wait to be inserted into the largest tables.
     events: Batch<5>,
     regions: Batch<7>,
     dispatches: Batch<20>,
     copies: Batch<13>,
     samples: Batch<3>,
-    known: known::Known,
-    /// The `extdata` of the few events that have some.
+    written: written::Written,
+    /// The id and the JSON of the few events that have `extdata`.
     notes: Vec<(i64, String)>,
     /// The name, the type and the value of each of the next call.
-    arguments: Vec<[String; 3]>,
-    /// Those of the next dispatch.
+    arguments: Vec<Argument>,
+    /// The names and values of the counters of the dispatch that comes next.
     counts: Vec<(String, f64)>,
+    /// The highest ids that have been given out.
     last_event: i64,
     last_stack: i64,
     last_dispatch: i64,
+    /// The first error since the last checkpoint.
     failure: Option<rusqlite::Error>,
 }
 
 impl<'a> Database<'a> {
+    /// Makes the tables in the empty file at `path`, and fills in the hosts, processes and threads.
     pub fn create(run: &'a Run, path: &Path) -> io::Result<Self> {
-        let process = run.processes.first().map_or(0, |it| it.pid);
+        let process = run.processes.first().map_or(0, |process| process.pid);
         let guid = format!(
             "{:016x}{process:08x}{:08x}",
             run.start.wall,
@@ -82,7 +93,7 @@ impl<'a> Database<'a> {
                  src_agent_id, size, queue_id, stream_id",
             ),
             samples: Batch::new("sample", "track_id, timestamp, event_id"),
-            known: Default::default(),
+            written: Default::default(),
             notes: Vec::new(),
             arguments: Vec::new(),
             counts: Vec::new(),
@@ -93,6 +104,7 @@ impl<'a> Database<'a> {
         })
     }
 
+    /// Adds an event, and returns its id. `stack` identifies the call, and `parent` its caller.
     #[inline]
     fn event(&mut self, name: NameId, stack: i64, parent: i64) -> i64 {
         let category = self.definitions.categories[self.run.category_index(name)];
@@ -103,32 +115,37 @@ impl<'a> Database<'a> {
         self.last_event
     }
 
+    /// Adds the row of a thread's region.
     #[inline]
-    fn region(&mut self, thread: ThreadId, name: NameId, [start, end]: [u64; 2], event: i64) {
+    fn region(&mut self, thread: ThreadId, name: NameId, start: Nanos, end: Nanos, event: i64) {
         let [node, owner] = self
             .definitions
             .owner(self.run.threads[thread.index()].process);
         let (tid, name) = (i64::from(thread) + 1, self.definitions.names[name.index()]);
         self.regions
             .rows
-            .push([node, owner, tid, start as i64, end as i64, name, event]);
+            .push([node, owner, tid, start.0 as i64, end.0 as i64, name, event]);
     }
 
+    /// Inserts the arguments that have been gathered, as those of `event`.
     fn argument_rows(&mut self, event: i64) -> rusqlite::Result<()> {
-        (0i64..).zip(self.arguments.drain(..)).try_for_each(
-            |(position, [name, type_name, value])| {
-                self.tables
-                    .insert(
-                        "arg",
-                        "event_id, position, type, name, value",
-                        params![event, position, type_name, name, value],
-                    )
-                    .map(drop)
-            },
-        )
+        for (position, argument) in (0i64..).zip(self.arguments.drain(..)) {
+            self.tables.insert(
+                "arg",
+                "event_id, position, type, name, value",
+                params![
+                    event,
+                    position,
+                    argument.type_name,
+                    argument.name,
+                    argument.value
+                ],
+            )?;
+        }
+        Ok(())
     }
 
-    /// A failure is reported at the next checkpoint.
+    /// Runs `work` for a visitor's method, which cannot fail. The next checkpoint reports an error.
     fn attempt(&mut self, work: impl FnOnce(&mut Self) -> rusqlite::Result<()>) {
         if let Err(error) = work(self) {
             self.failure.get_or_insert(error);
@@ -136,7 +153,9 @@ impl<'a> Database<'a> {
     }
 
     fn write_rows(&mut self) -> rusqlite::Result<()> {
-        self.failure.take().map_or(Ok(()), Err)?;
+        if let Some(error) = self.failure.take() {
+            return Err(error);
+        }
         self.events.write(&self.tables)?;
         self.regions.write(&self.tables)?;
         self.dispatches.write(&self.tables)?;
@@ -147,9 +166,10 @@ impl<'a> Database<'a> {
             self.tables.guid
         );
         let mut update = self.tables.connection.prepare_cached(&sql)?;
-        self.notes
-            .drain(..)
-            .try_for_each(|(id, note)| update.execute(params![note, id]).map(drop))
+        for (id, note) in self.notes.drain(..) {
+            update.execute(params![note, id])?;
+        }
+        Ok(())
     }
 }
 
@@ -173,26 +193,20 @@ impl Visitor for Database<'_> {
 
     fn exit(&mut self, (thread, notes): &mut Self::Thread, parent: i64, own: i64, region: Region) {
         let event = self.event(region.name, own, parent);
-        self.region(*thread, region.name, [region.start.0, region.end.0], event);
+        self.region(*thread, region.name, region.start, region.end, event);
         if notes.has(own) {
-            let describe = |(name, value): (&str, Detail)| {
-                [
-                    name.into(),
-                    if matches!(value, Detail::Number(_)) {
-                        "uint64_t"
-                    } else {
-                        "string"
-                    }
-                    .into(),
-                    value.to_string(),
-                ]
-            };
-            self.arguments.extend(
-                note_details(&notes.take(own), self.run)
-                    .into_iter()
-                    .map(describe),
-            );
-            self.attempt(|it| it.argument_rows(event));
+            for (name, value) in note_details(&notes.take(own), self.run) {
+                let type_name = match value {
+                    Detail::Number(_) => "uint64_t",
+                    Detail::Text(_) => "string",
+                };
+                self.arguments.push(Argument {
+                    name: name.into(),
+                    type_name: type_name.into(),
+                    value: value.to_string(),
+                });
+            }
+            self.attempt(|database| database.argument_rows(event));
         }
         if region.ending != Ending::Returned || !region.is_call {
             let note =
@@ -201,30 +215,42 @@ impl Visitor for Database<'_> {
         }
     }
 
+    /// The arguments of the call that is written next.
     fn arguments(&mut self, arguments: Arguments) {
         self.counts
             .extend(arguments.counts().map(|(name, value)| (name.into(), value)));
-        let texts = arguments
-            .texts(self.run)
-            .filter(|(it, _)| it.form != Form::Count);
-        self.arguments
-            .extend(texts.map(|(it, value)| [it.name.clone(), it.type_name.clone(), value]));
+        for (parameter, value) in arguments.texts(self.run) {
+            if parameter.form != ValueForm::Count {
+                self.arguments.push(Argument {
+                    name: parameter.name.clone(),
+                    type_name: parameter.type_name.clone(),
+                    value,
+                });
+            }
+        }
     }
 
     fn pc_sample(&mut self, process: ProcessId, sample: &PcSample) {
-        self.attempt(|it| it.pc_sample_row(process, sample));
+        self.attempt(|database| database.pc_sample_row(process, sample));
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
-        self.attempt(|it| it.gpu_row(process, event));
+        self.attempt(|database| database.gpu_row(process, event));
     }
 }
 
-impl crate::writer::Writer for Database<'_> {
+impl Writer for Database<'_> {
     fn finish(self) -> io::Result<()> {
         self.tables
             .connection
             .execute_batch("COMMIT")
             .map_err(io::Error::other)
     }
+}
+
+/// One argument of a call, as text.
+struct Argument {
+    name: String,
+    type_name: String,
+    value: String,
 }

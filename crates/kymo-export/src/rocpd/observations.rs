@@ -1,4 +1,5 @@
-//! Samples and counters, which rocpd stores alike: as instants on a track, each with an event.
+//! Writes samples and counter readings into a rocpd database, which stores both as instants on a
+//! *track*, each with an event.
 
 use std::io;
 
@@ -11,11 +12,13 @@ use rusqlite::{Result, params};
 use serde_json::{Value, json};
 
 use super::Database;
+use super::written::CounterRows;
 
 /// Past this many, stacks are forgotten and get new events.
 const MAX_STACKS: usize = 200_000;
 
 impl Database<'_> {
+    /// Inserts a track, and returns its id.
     fn track(&self, owner: Owner, name: &str) -> Result<i64> {
         let [node, process] = self.definitions.owner(process_of(owner, self.run));
         let thread = if let Owner::Thread(id) = owner {
@@ -30,17 +33,22 @@ impl Database<'_> {
         )
     }
 
+    /// The id of the event that holds a stack's frames, which is inserted if the stack is new.
     pub(super) fn stack_event(&mut self, stack: Stack) -> Result<i64> {
-        if let Some(event) = self.known.events.get(&stack) {
+        if let Some(event) = self.written.events.get(&stack) {
             return Ok(*event);
         }
         let run = self.run;
-        let describe = |it: &Frame| json!({"name": run.text(it.function), "file": it.file.map(|it| run.text(it)), "line": it.line});
+        let describe = |frame: &Frame| {
+            json!({
+                "name": run.text(frame.function),
+                "file": frame.file.map(|file| run.text(file)),
+                "line": frame.line,
+            })
+        };
         let frames = json!({"frames": Value::from_iter(run.stacks.frames_of(stack).map(describe))});
-        let (line, category) = (
-            describe(run.stacks.innermost(stack)),
-            self.tables.string(run.sampling.category())?,
-        );
+        let line = describe(run.stacks.innermost(stack));
+        let category = self.tables.string(run.sampling.category())?;
         self.last_event += 1;
         self.tables.insert(
             "event",
@@ -55,42 +63,48 @@ impl Database<'_> {
                 line.to_string()
             ],
         )?;
-        if self.known.events.len() >= MAX_STACKS {
-            self.known.events.clear();
+        if self.written.events.len() >= MAX_STACKS {
+            self.written.events.clear();
         }
-        self.known.events.insert(stack, self.last_event);
+        self.written.events.insert(stack, self.last_event);
         Ok(self.last_event)
     }
 
-    fn sample_row(&mut self, it: &Sample) -> Result<()> {
-        if !self.known.thread_tracks.contains_key(&it.thread) {
-            let name = format!("Thread {} (S)", self.run.threads[it.thread.index()].tid);
-            self.known
-                .thread_tracks
-                .insert(it.thread, self.track(Owner::Thread(it.thread), &name)?);
+    fn sample_row(&mut self, sample: &Sample) -> Result<()> {
+        if !self.written.thread_tracks.contains_key(&sample.thread) {
+            let name = format!("Thread {} (S)", self.run.threads[sample.thread.index()].tid);
+            self.written.thread_tracks.insert(
+                sample.thread,
+                self.track(Owner::Thread(sample.thread), &name)?,
+            );
         }
-        let event = self.stack_event(it.stack)?;
+        let event = self.stack_event(sample.stack)?;
         self.samples.rows.push([
-            self.known.thread_tracks[&it.thread],
-            it.time.0 as i64,
+            self.written.thread_tracks[&sample.thread],
+            sample.time.0 as i64,
             event,
         ]);
         Ok(())
     }
 
-    /// The view `samples` needs a thread, so they are on the first of their process.
-    pub(super) fn pc_sample_row(&mut self, process: ProcessId, it: &PcSample) -> Result<()> {
-        if !self.known.pc_tracks.contains_key(&process) {
-            let first = (0..)
-                .zip(&self.run.threads)
-                .find(|it| it.1.process == process);
-            let owner = first.map_or(Owner::Process(process), |it| Owner::Thread(ThreadId(it.0)));
-            self.known
+    /// Adds a sample of a GPU's instructions. The view `samples` needs a thread, so it goes to the
+    /// first of its process.
+    pub(super) fn pc_sample_row(&mut self, process: ProcessId, sample: &PcSample) -> Result<()> {
+        if !self.written.pc_tracks.contains_key(&process) {
+            let first = self
+                .run
+                .threads
+                .iter()
+                .position(|thread| thread.process == process);
+            let owner = first.map_or(Owner::Process(process), |index| {
+                Owner::Thread(ThreadId::from_index(index))
+            });
+            self.written
                 .pc_tracks
                 .insert(process, self.track(owner, PC_SAMPLES)?);
         }
-        let mut details = Value::from_iter(pc_sample_texts(it, self.run));
-        details["count"] = it.count.into();
+        let mut details = Value::from_iter(pc_sample_texts(sample, self.run));
+        details["count"] = sample.count.into();
         self.last_event += 1;
         self.events.rows.push([
             self.last_event,
@@ -101,78 +115,67 @@ impl Database<'_> {
         ]);
         self.notes.push((self.last_event, details.to_string()));
         self.samples.rows.push([
-            self.known.pc_tracks[&process],
-            it.time.0 as i64,
+            self.written.pc_tracks[&process],
+            sample.time.0 as i64,
             self.last_event,
         ]);
         Ok(())
     }
 
-    fn reading_row(&mut self, it: &Reading) -> Result<()> {
-        let (key, counter) = (
-            (it.counter, it.owner),
-            &self.run.counters[it.counter.index()],
-        );
-        if !self.known.counters.contains_key(&key) {
-            let process = process_of(it.owner, self.run);
-            let device = if let Owner::Device(id) = it.owner {
-                Some(id)
-            } else {
-                None
-            };
-            let ([node, owner], agent) = (
-                self.definitions.owner(process),
-                self.definitions.agent(process, device, &self.tables)?,
-            );
-            let ((symbol, (unit, scale)), kind) = (
-                {
-                    let unit = device_metrics::rocpd_unit(&counter.name, &counter.unit);
-                    (
-                        device_metrics::rocpd_symbol(&counter.name),
-                        (unit.name, unit.factor),
-                    )
-                },
-                if counter.is_total { "ACCUM" } else { "ABS" },
-            );
-            let (name, target) = (&counter.name, if device.is_some() { "GPU" } else { "CPU" });
-            let row = self.tables.insert(
- "info_pmc",
- "nid, pid, agent_id, target_arch, name, symbol, units, value_type, is_constant, is_derived",
- params![node, owner, agent, target, name, symbol, unit, kind, 0, 0],
-)?;
-            let track = self.track(
-                it.owner,
-                &device.map_or(name.clone(), |_| counter_name(it, self.run)),
-            )?;
-            self.known.counters.insert(
-                key,
-                ([track, row, self.tables.string(&counter.category)?], scale),
-            );
+    /// Inserts the description and the track of the counter that `reading` is the first of.
+    fn define_counter(&mut self, reading: &Reading) -> Result<CounterRows> {
+        let counter = &self.run.counters[reading.counter.index()];
+        let process = process_of(reading.owner, self.run);
+        let (device, target, track_name) = match reading.owner {
+            Owner::Device(id) => (Some(id), "GPU", counter_name(reading, self.run)),
+            _ => (None, "CPU", counter.name.clone()),
+        };
+        let [node, owner] = self.definitions.owner(process);
+        let agent = self.definitions.agent(process, device, &self.tables)?;
+        let unit = device_metrics::rocpd_unit(&counter.name, &counter.unit);
+        let symbol = device_metrics::rocpd_symbol(&counter.name);
+        let kind = if counter.is_total { "ACCUM" } else { "ABS" };
+        let description = self.tables.insert("info_pmc",
+"nid, pid, agent_id, target_arch, name, symbol, units, value_type, is_constant, is_derived",
+params![node, owner, agent, target, counter.name, symbol, unit.name, kind, 0, 0])?;
+        Ok(CounterRows {
+            track: self.track(reading.owner, &track_name)?,
+            description,
+            category: self.tables.string(&counter.category)?,
+            scale: unit.factor,
+        })
+    }
+
+    fn reading_row(&mut self, reading: &Reading) -> Result<()> {
+        let key = (reading.counter, reading.owner);
+        if !self.written.counters.contains_key(&key) {
+            let rows = self.define_counter(reading)?;
+            self.written.counters.insert(key, rows);
         }
-        let ([track, row, category], scale) = self.known.counters[&key];
-        let value = self.known.levels.after(it, self.run) / scale;
+        let rows = self.written.counters[&key];
+        let value = self.written.levels.after(reading, self.run) / rows.scale;
         self.last_event += 1;
-        self.events.rows.push([self.last_event, category, 0, 0, 0]);
+        let event = self.last_event;
+        self.events.rows.push([event, rows.category, 0, 0, 0]);
         self.samples
             .rows
-            .push([track, it.time.0 as i64, self.last_event]);
-        self.tables
-            .insert(
-                "pmc_event",
-                "event_id, pmc_id, value",
-                params![self.last_event, row, value],
-            )
-            .map(drop)
+            .push([rows.track, reading.time.0 as i64, event]);
+        self.tables.insert(
+            "pmc_event",
+            "event_id, pmc_id, value",
+            params![event, rows.description, value],
+        )?;
+        Ok(())
     }
 }
 
 impl Observer for Database<'_> {
     fn sample(&mut self, sample: &Sample) {
-        self.attempt(|it| it.sample_row(sample));
+        self.attempt(|database| database.sample_row(sample));
     }
 
     fn reading(&mut self, reading: &Reading) {
-        self.attempt(|it| it.reading_row(reading));
+        self.attempt(|database| database.reading_row(reading));
     }
 
     fn checkpoint(&mut self) -> io::Result<()> {

@@ -11,7 +11,8 @@ const TABLES: [(&str, &str); 20] = [
     ("string", "string:T!"),
     (
         "info_node",
-        "hash:B! machine_id:T! system_name:T hostname:T release:T version:T hardware_name:T domain_name:T",
+        "hash:B! machine_id:T! system_name:T hostname:T release:T version:T hardware_name:T \
+         domain_name:T",
     ),
     (
         "info_process",
@@ -50,7 +51,8 @@ const TABLES: [(&str, &str); 20] = [
     ),
     (
         "event",
-        "category_id>string stack_id parent_stack_id correlation_id call_stack:J line_info:J extdata:J",
+        "category_id>string stack_id parent_stack_id correlation_id call_stack:J line_info:J \
+         extdata:J",
     ),
     (
         "arg",
@@ -159,8 +161,8 @@ fn definition(table: &str, column: &str, guid: &str) -> String {
         ("info_pmc", "long_description" | "units") => " DEFAULT ''",
         _ => "",
     };
-    let reference =
-        target.map(|it| format!(" REFERENCES rocpd_{it}_{guid} (id) ON UPDATE CASCADE"));
+    let reference = target
+        .map(|referenced| format!(" REFERENCES rocpd_{referenced}_{guid} (id) ON UPDATE CASCADE"));
     format!(
         "\"{name}\" {kind}{required}{rule}{}",
         reference.unwrap_or_default()

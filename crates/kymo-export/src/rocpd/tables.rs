@@ -1,15 +1,19 @@
-//! Inserts rows: many integers at a time for events, and one at a time for the rest.
+//! Inserts rows into a rocpd database. The large tables hold only integers, and get many rows with
+//! each statement, which is several times faster.
 
 use rusqlite::{Connection, OptionalExtension, Result, ToSql};
 
 const ROWS_A_STATEMENT: usize = 128;
 
+/// An open database.
 pub struct Tables {
     pub connection: Connection,
+    /// The id of the recording, with which the name of each table ends.
     pub guid: String,
 }
 
 impl Tables {
+    /// The SQL that inserts `rows` rows. `columns` are separated by commas.
     fn statement(&self, table: &str, columns: &str, rows: usize) -> String {
         let row = format!("({})", vec!["?"; columns.split(',').count()].join(","));
         format!(
@@ -28,7 +32,7 @@ impl Tables {
         known.map_or_else(|| self.insert("string", "string", &[&text]), Ok)
     }
 
-    /// Returns the row's id.
+    /// Inserts one row, and returns its id.
     pub fn insert(&self, table: &str, columns: &str, values: &[&dyn ToSql]) -> Result<i64> {
         self.connection
             .prepare_cached(&self.statement(table, columns, 1))?
@@ -53,7 +57,7 @@ impl<const N: usize> Batch<N> {
         }
     }
 
-    /// A row from its pieces, which have `N` values together.
+    /// Adds a row from its pieces, which have `N` values together.
     pub fn push(&mut self, pieces: &[&[i64]]) {
         let mut values = pieces.iter().copied().flatten();
         self.rows.push(std::array::from_fn(|_| {
@@ -61,6 +65,7 @@ impl<const N: usize> Batch<N> {
         }));
     }
 
+    /// Inserts all rows that are waiting.
     pub fn write(&mut self, tables: &Tables) -> Result<()> {
         let (whole, rest) = self
             .rows

@@ -1,4 +1,5 @@
-//! The tables, as `PID_NAME.csv`.
+//! Writes rocprofv3's CSV tables, as `PID_NAME.csv`, with its columns and its ways of writing
+//! numbers.
 
 use std::cmp::Reverse;
 use std::fmt::{self, Display};
@@ -11,6 +12,7 @@ use kymo_store::{Device, DeviceId, Dispatch, Nanos, Packet, PcSample, Run, Work}
 use super::spool::{Key, Spool};
 use super::{Domain, Layout, Record, Sampled, Totals, agent, waves};
 
+/// This constant and the next ones are the columns of each table, separated by spaces.
 const KERNELS: &str = "Kind Agent_Id Queue_Id Stream_Id Thread_Id Dispatch_Id Kernel_Id Kernel_Name \
     Correlation_Id Start_Timestamp End_Timestamp LDS_Block_Size Scratch_Size VGPR_Count \
     Accum_VGPR_Count SGPR_Count Workgroup_Size_X Workgroup_Size_Y Workgroup_Size_Z Grid_Size_X \
@@ -39,7 +41,7 @@ const AGENTS: &str = "Node_Id Logical_Node_Id Agent_Type Cpu_Cores_Count Simd_Co
     Capability Cu_Per_Engine Max_Waves_Per_Cu Family_Id Workgroup_Max_Size Grid_Max_Size \
     Local_Mem_Size Hive_Id Gpu_Id Workgroup_Max_Dim_X Workgroup_Max_Dim_Y Workgroup_Max_Dim_Z \
     Grid_Max_Dim_X Grid_Max_Dim_Y Grid_Max_Dim_Z Name Vendor_Name Product_Name Model_Name";
-/// Those between the type and the names, which describe AMD's hardware.
+/// How many columns of [`AGENTS`] lie between the type and the names. They describe AMD's hardware.
 const AGENT_NUMBERS: usize = 46;
 
 /// What a table calls the CPUs and GPUs.
@@ -47,30 +49,31 @@ const AGENT_NUMBERS: usize = 46;
 pub enum AgentIndex {
     /// `Agent N`, by `Logical_Node_Id`.
     Relative,
-    /// The same by `Node_Id`.
+    /// `Agent N`, by `Node_Id`.
     Absolute,
     /// `CPU 0` and `GPU N`.
     TypeRelative,
 }
 
-/// A device that its driver has not numbered keeps its logical number.
+/// A GPU's `Node_Id`. One that its driver has not numbered keeps its logical number.
 fn node((logical, device): (u32, &Device)) -> u64 {
     device
         .properties
         .get(Device::NODE)
         .copied()
-        .filter(|it| *it > 0)
+        .filter(|id| *id > 0)
         .unwrap_or(logical.into())
 }
 
+/// The layout of the CSV tables.
 pub struct Csv {
     spool: Spool,
     index: AgentIndex,
-    /// By device.
+    /// The `Node_Id` of each of the run's devices.
     nodes: Vec<u64>,
 }
 
-/// A cell that a spreadsheet will not run.
+/// A text as a quoted cell, guarded so that a spreadsheet will not run it as a formula.
 pub struct Text<'a>(pub &'a str);
 
 impl Display for Text<'_> {
@@ -85,7 +88,7 @@ impl Display for Text<'_> {
     }
 }
 
-/// As C writes it.
+/// Writes a number as C's `%e` does, with a sign and at least two digits in the exponent.
 fn scientific(value: f64, decimals: usize) -> String {
     let text = format!("{value:.decimals$e}");
     let (digits, power) = text.split_once('e').unwrap_or((&text, "0"));
@@ -117,6 +120,7 @@ impl Csv {
         }
     }
 
+    /// Chooses what the tables call the CPUs and GPUs.
     pub fn naming(self, index: AgentIndex, run: &Run) -> Self {
         Self {
             index,
@@ -125,6 +129,7 @@ impl Csv {
         }
     }
 
+    /// The quoted name of a GPU, or of the CPU if `device` is `None`.
     fn label(&self, device: Option<DeviceId>) -> String {
         match (self.index, device) {
             (AgentIndex::TypeRelative, Some(id)) => format!("\"GPU {id}\""),
@@ -139,40 +144,37 @@ impl Csv {
             .add(key, format_args!("\"{}\"", columns.replace(' ', "\",\"")));
     }
 
+    /// Writes a table of statistics, with the largest total first.
     fn statistics(&mut self, key: Key, mut rows: Vec<(&str, &Statistics)>) {
         self.heading(key, STATISTICS);
-        rows.sort_by_key(|(name, it)| (Reverse(it.total), *name));
+        rows.sort_by_key(|(name, row)| (Reverse(row.total), *name));
         let all = rows
             .iter()
-            .map(|(_, it)| it.total as f64)
+            .map(|(_, row)| row.total as f64)
             .sum::<f64>()
             .max(1.0);
-        for (
-            name,
-            it @ Statistics {
+        for (name, row) in rows {
+            let Statistics {
                 calls,
                 total,
-                min: least,
-                max: most,
+                min,
+                max,
                 ..
-            },
-        ) in rows
-        {
-            let (mean, share, spread) = (
-                real(it.mean()),
-                percentage(100.0 * *total as f64 / all),
-                real(it.variance().sqrt()),
-            );
+            } = row;
+            let mean = real(row.mean());
+            let share = percentage(100.0 * *total as f64 / all);
+            let spread = real(row.variance().sqrt());
             self.spool.add(
                 key,
                 format_args!(
-                    "{},{calls},{total},{mean},{share},{least},{most},{spread}",
+                    "{},{calls},{total},{mean},{share},{min},{max},{spread}",
                     Text(name)
                 ),
             );
         }
     }
 
+    /// Writes the table of a host's CPU and GPUs.
     fn agents(&mut self, key: Key, host: usize, run: &Run) {
         self.heading(key, AGENTS);
         let unknown = "0,".repeat(AGENT_NUMBERS);
@@ -180,31 +182,28 @@ impl Csv {
             key,
             format_args!(r#"0,0,"CPU",{unknown}"CPU","CPU","CPU","""#),
         );
-        for (
-            id,
-            device @ Device {
+        for (id, device) in (1..).zip(&run.devices) {
+            if device.host != host {
+                continue;
+            }
+            let Device {
                 name,
                 vendor,
                 architecture,
                 properties,
                 ..
-            },
-        ) in (1..).zip(&run.devices).filter(|(_, it)| it.host == host)
-        {
+            } = device;
             let node = node((id, device));
             let columns = AGENTS.split(' ').skip(3).take(AGENT_NUMBERS);
-            let known = String::from_iter(
-                columns.map(|it| format!("{},", properties.get(&it.to_lowercase()).unwrap_or(&0))),
-            );
-            let (architecture, name, vendor) = (
-                Text(if architecture.is_empty() {
-                    name
-                } else {
-                    architecture
-                }),
-                Text(name),
-                Text(vendor),
-            );
+            let known = String::from_iter(columns.map(|column| {
+                format!("{},", properties.get(&column.to_lowercase()).unwrap_or(&0))
+            }));
+            let architecture = Text(if architecture.is_empty() {
+                name
+            } else {
+                architecture
+            });
+            let (name, vendor) = (Text(name), Text(vendor));
             self.spool.add(
                 key,
                 format_args!(r#"{node},{id},"GPU",{known}{architecture},{vendor},{name},{name}"#),
@@ -212,7 +211,8 @@ impl Csv {
         }
     }
 
-    fn dispatch(&mut self, key: Key, record: &Record, it: Dispatch) {
+    /// Writes the row of a kernel, and one for each of its hardware counters.
+    fn dispatch(&mut self, key: Key, record: &Record, dispatch: Dispatch) {
         let &Record {
             name,
             operation,
@@ -222,49 +222,51 @@ impl Csv {
             event,
             ..
         } = record;
-        let (agent, queue, stream, id, kernel, name) = (
-            self.label(Some(it.device)),
-            it.queue(),
-            it.stream,
-            record.dispatch_id(&it),
-            operation + 1,
-            Text(name),
-        );
+        let agent = self.label(Some(dispatch.device));
+        let (queue, stream) = (dispatch.queue(), dispatch.stream);
+        let id = record.dispatch_id(&dispatch);
+        let kernel = operation + 1;
+        let name = Text(name);
         let Packet {
             scalar_registers,
             accumulation_registers,
             ..
-        } = it.packet.unwrap_or_default();
-        let shared = u64::from(it.static_shared_bytes).next_multiple_of(512);
+        } = dispatch.packet.unwrap_or_default();
+        let shared = u64::from(dispatch.static_shared_bytes).next_multiple_of(512);
         let resources = format_args!(
             "{shared},{},{},{accumulation_registers},{scalar_registers}",
-            it.local_bytes_per_thread, it.registers
+            dispatch.local_bytes_per_thread, dispatch.registers
         );
-        let (times, [x, y, z], [wide, high, deep]) = (
-            format_args!("{},{}", event.start.0, event.end.0),
-            it.block,
-            it.grid_threads(),
+        let times = format_args!("{},{}", event.start.0, event.end.0);
+        let [x, y, z] = dispatch.block;
+        let [wide, high, deep] = dispatch.grid_threads();
+        let ids = format_args!("{agent},{queue},{stream},{tid},{id},{kernel}");
+        let sizes = format_args!("{x},{y},{z},{wide},{high},{deep}");
+        self.spool.add(
+            key,
+            format_args!(
+                "\"KERNEL_DISPATCH\",{ids},{name},{correlation},{times},{resources},{sizes}"
+            ),
         );
-        self.spool.add(key, format_args!(
-            "\"KERNEL_DISPATCH\",{agent},{queue},{stream},{tid},{id},{kernel},{name},{correlation},{times},\
-             {resources},{x},{y},{z},{wide},{high},{deep}"
-        ));
         let key = (pid, "counter", "_collection.csv");
         if record.has_first_counts {
             self.heading(key, COUNTS);
         }
-        let [grid, block] = [it.grid_threads(), it.block.map(u64::from)]
-            .map(|it| it.into_iter().fold(1, u64::saturating_mul));
+        let [grid, block] = [dispatch.grid_threads(), dispatch.block.map(u64::from)]
+            .map(|sizes| sizes.into_iter().fold(1, u64::saturating_mul));
         for &(_, counter, value) in record.counts {
-            let (counter, value) = (
-                Text(counter),
-                if value >= 1.0 {
-                    real(value)
-                } else {
-                    scientific(value, 8)
-                },
+            let counter = Text(counter);
+            let value = if value >= 1.0 {
+                real(value)
+            } else {
+                scientific(value, 8)
+            };
+            let ids = format_args!("{correlation},{id},{agent},{queue},{pid},{tid}");
+            let launch = format_args!("{grid},{kernel},{name},{block},{resources}");
+            self.spool.add(
+                key,
+                format_args!("{ids},{launch},{counter},{value},{times}"),
             );
-            self.spool.add(key, format_args!("{correlation},{id},{agent},{queue},{pid},{tid},{grid},{kernel},{name},{block},{resources},{counter},{value},{times}"));
         }
     }
 }
@@ -274,7 +276,7 @@ impl Layout for Csv {
         &mut self.spool
     }
 
-    fn sample(&mut self, it: &Sampled, run: &Run) {
+    fn sample(&mut self, sampled: &Sampled, run: &Run) {
         let &PcSample {
             time: Nanos(time),
             instruction,
@@ -283,9 +285,9 @@ impl Layout for Csv {
             wave,
             issue,
             ..
-        } = it.sample;
+        } = sampled.sample;
         let key = (
-            it.pid,
+            sampled.pid,
             "pc_sampling",
             if issue.is_some() {
                 "_stochastic.csv"
@@ -293,24 +295,25 @@ impl Layout for Csv {
                 "_host_trap.csv"
             },
         );
-        if it.is_first {
+        if sampled.is_first {
             self.heading(key, &[SAMPLES, issue.map_or("", |_| ISSUES)].concat());
         }
-        let issue = issue.map_or(String::new(), |it| {
-            let [kind, stall] = waves::issue_names(it, run);
+        let issue = issue.map_or(String::new(), |issue| {
+            let [kind, stall] = waves::issue_names(issue, run);
             format!(
                 ",{},{},{},{}",
-                u8::from(it.is_issued),
+                u8::from(issue.is_issued),
                 Text(&kind),
                 Text(&stall),
-                it.waves
+                issue.waves
             )
         });
         let instruction = &run.instructions[instruction.index()];
-        let (text, comment) = (
-            it.index.map(|_| instruction.label()).unwrap_or_default(),
-            waves::comment(instruction),
-        );
+        let text = sampled
+            .index
+            .map(|_| instruction.label())
+            .unwrap_or_default();
+        let comment = waves::comment(instruction);
         self.spool.add(
             key,
             format_args!(
@@ -334,11 +337,9 @@ impl Layout for Csv {
             event,
             ..
         } = record;
-        let (key, kind, name) = (
-            (pid, domain.stem(), "_trace.csv"),
-            Text(domain.kind(category, name)),
-            Text(name),
-        );
+        let key = (pid, domain.stem(), "_trace.csv");
+        let kind = Text(domain.kind(category, name));
+        let name = Text(name);
         if serial == 1 {
             self.heading(
                 key,
@@ -353,33 +354,40 @@ impl Layout for Csv {
         }
         let times = format_args!("{correlation},{},{}", event.start.0, event.end.0);
         match event.work {
-            Work::Dispatch(it) => self.dispatch(key, record, it),
-            Work::Allocation(it) if domain == Domain::Scratch => {
-                let (agent, start, end) = (self.label(it.device), event.start.0, event.end.0);
+            Work::Dispatch(dispatch) => self.dispatch(key, record, dispatch),
+            Work::Allocation(allocation) if domain == Domain::Scratch => {
+                let (agent, start, end) =
+                    (self.label(allocation.device), event.start.0, event.end.0);
                 self.spool.add(
                     key,
-                    format_args!("{kind},{name},{agent},0,{tid},0,{start},{end},{}", it.bytes),
+                    format_args!(
+                        "{kind},{name},{agent},0,{tid},0,{start},{end},{}",
+                        allocation.bytes
+                    ),
                 );
             }
-            Work::Copy(it) => {
-                let (stream, from, to) =
-                    (it.stream, self.label(it.source), self.label(it.destination));
+            Work::Copy(copy) => {
+                let (stream, from, to) = (
+                    copy.stream,
+                    self.label(copy.source),
+                    self.label(copy.destination),
+                );
                 self.spool.add(
                     key,
                     format_args!("{kind},{name},{stream},{from},{to},{times}"),
                 );
             }
-            Work::Allocation(it) => {
-                let agent = if it.is_release {
+            Work::Allocation(allocation) => {
+                let agent = if allocation.is_release {
                     "\"\"".into()
                 } else {
-                    self.label(it.device)
+                    self.label(allocation.device)
                 };
                 self.spool.add(
                     key,
                     format_args!(
                         "{kind},{name},{agent},{},\"{:#018x}\",{times}",
-                        it.bytes, it.address
+                        allocation.bytes, allocation.address
                     ),
                 );
             }
@@ -403,13 +411,17 @@ impl Layout for Csv {
             for (domain, names) in &totals.domains {
                 self.statistics(
                     (pid, domain.stem(), "_stats.csv"),
-                    names.each.iter().map(|(name, it)| (*name, it)).collect(),
+                    names
+                        .each
+                        .iter()
+                        .map(|(name, statistics)| (*name, statistics))
+                        .collect(),
                 );
             }
             let domains = totals
                 .domains
                 .iter()
-                .map(|(domain, it)| (domain.summary_name(it.category), &it.all));
+                .map(|(domain, names)| (domain.summary_name(names.category), &names.all));
             self.statistics((pid, "domain", "_stats.csv"), domains.collect());
             self.agents((pid, "agent", "_info.csv"), process.host, run);
             self.spool.write_if_full()?;

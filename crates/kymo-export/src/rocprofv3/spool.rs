@@ -8,9 +8,10 @@ use std::path::PathBuf;
 
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// A pid, and the two parts of the rest of the file's name.
+/// A file's name in three parts: a pid, a stem and an ending, as in `4242_kernel_trace.csv`.
 pub type Key = (u32, &'static str, &'static str);
 
+/// The lines that wait to be appended to the files of one folder.
 pub struct Spool {
     folder: PathBuf,
     unwritten: BTreeMap<Key, String>,
@@ -30,6 +31,7 @@ impl Spool {
         self.folder.join(format!("{pid}_{stem}{ending}"))
     }
 
+    /// Adds a line for a file.
     pub fn add(&mut self, key: Key, line: fmt::Arguments) {
         let text = self.unwritten.entry(key).or_default();
         let before = text.len();
@@ -47,14 +49,13 @@ impl Spool {
 
     pub fn write(&mut self) -> io::Result<()> {
         self.bytes = 0;
-        std::mem::take(&mut self.unwritten)
-            .into_iter()
-            .try_for_each(|(key, text)| {
-                File::options()
-                    .append(true)
-                    .create(true)
-                    .open(self.path(key))?
-                    .write_all(text.as_bytes())
-            })
+        for (key, text) in std::mem::take(&mut self.unwritten) {
+            let mut file = File::options()
+                .append(true)
+                .create(true)
+                .open(self.path(key))?;
+            file.write_all(text.as_bytes())?;
+        }
+        Ok(())
     }
 }

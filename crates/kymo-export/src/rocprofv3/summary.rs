@@ -1,43 +1,43 @@
-//! The statistics of each domain, with no file written.
+//! Works out the statistics that rocprofv3 prints as its summary, without writing a file.
 
 use std::io;
 
 use kymo_analysis::Statistics;
-use kymo_store::{Result, Run, Window};
+use kymo_store::{Result, Run, TimeRange};
 
 use super::{Export, Layout, Record, Sampled, Spool, Totals};
 use crate::ExportFilter;
 
 /// What one process did in one of rocprofv3's domains.
 pub struct DomainStatistics<'a> {
-    /// Such as `KERNEL_DISPATCH`.
+    /// The domain's name, such as `KERNEL_DISPATCH`.
     pub domain: &'static str,
-    /// Of all its events.
+    /// The statistics of all its events.
     pub all: Statistics,
-    /// By name.
+    /// The statistics of the events of each name.
     pub each: Vec<(&'a str, Statistics)>,
 }
 
-/// For each process, of what passes `sieve`.
+/// The statistics of each process's domains, for the events that pass `filter`.
 pub fn domain_statistics<'a>(
     run: &'a Run,
-    sieve: &ExportFilter,
+    filter: &ExportFilter,
 ) -> Result<Vec<Vec<DomainStatistics<'a>>>> {
-    let mut sifted = sieve.around(Export::new(run, Unwritten(Spool::new(Default::default()))));
-    run.replay(Window::ALL, &mut sifted, &mut |_| ())?;
+    let mut filtered = filter.around(Export::new(run, Unwritten(Spool::new(Default::default()))));
+    run.replay(TimeRange::ALL, &mut filtered, &mut |_| ())?;
     let domains = |totals: Totals<'a>| {
         Vec::from_iter(
             totals
                 .domains
                 .into_iter()
-                .map(|(domain, it)| DomainStatistics {
-                    domain: domain.summary_name(it.category),
-                    all: it.all,
-                    each: it.each,
+                .map(|(domain, names)| DomainStatistics {
+                    domain: domain.summary_name(names.category),
+                    all: names.all,
+                    each: names.each,
                 }),
         )
     };
-    Ok(sifted
+    Ok(filtered
         .inner
         .processes
         .into_iter()
@@ -45,7 +45,7 @@ pub fn domain_statistics<'a>(
         .collect())
 }
 
-/// Its spool stays empty.
+/// A layout that writes nothing.
 struct Unwritten(Spool);
 
 impl Layout for Unwritten {

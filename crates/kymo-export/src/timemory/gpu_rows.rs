@@ -1,24 +1,26 @@
-//! Rows for marked ranges, GPU calls and GPU work. A run does not nest those in its regions.
+//! Adds marked ranges, GPU calls and GPU work to a timemory profile. A run keeps those apart from
+//! its regions, so they have no call path.
 
 use kymo_analysis::ThreadPaths;
 use kymo_store::*;
 
-use super::shape::Growing;
+use super::tree_builder::TreeBuilder;
 use crate::ExportFilter;
 
-/// Adds one at depth 0 for each thread and name. Work counts for the thread that launched it.
-pub fn add(paths: ThreadPaths, run: &Run, sieve: &ExportFilter) -> Result<ThreadPaths> {
-    let mut sifted = sieve.around(Rows {
+/// Adds a row at depth 0 for each thread and name. Work counts for the thread that launched it.
+pub fn add(paths: ThreadPaths, run: &Run, filter: &ExportFilter) -> Result<ThreadPaths> {
+    let mut filtered = filter.around(Rows {
         run,
-        tree: Growing::beside(paths),
+        tree: TreeBuilder::beside(paths),
     });
-    // That spares a second pass over the regions of a program without any.
-    if run.names.iter().any(|it| has_own_stream(it.category)) {
-        run.replay(sieve.events, &mut sifted, &mut |_| ())?;
+    // The check spares a program without such events a second pass over its regions.
+    if run.names.iter().any(|name| has_own_stream(name.category)) {
+        run.replay(filter.events, &mut filtered, &mut |_| ())?;
     }
-    Ok(sifted.inner.tree.paths)
+    Ok(filtered.inner.tree.paths)
 }
 
+/// Whether events of this category may be stored apart from the threads' regions.
 fn has_own_stream(category: Category) -> bool {
     use Category::*;
     !matches!(
@@ -29,7 +31,7 @@ fn has_own_stream(category: Category) -> bool {
 
 struct Rows<'a> {
     run: &'a Run,
-    tree: Growing,
+    tree: TreeBuilder,
 }
 
 impl Observer for Rows<'_> {}
@@ -49,7 +51,7 @@ impl Visitor for Rows<'_> {
             self.run
                 .threads
                 .iter()
-                .position(|it| it.process == process)
+                .position(|thread| thread.process == process)
                 .map(ThreadId::from_index)
         };
         let Some(thread) = event.origin.thread.or_else(first) else {

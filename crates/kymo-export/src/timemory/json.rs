@@ -1,4 +1,7 @@
-//! `wall_clock.json`, with its flat and its nested part. Further metrics are in the same file.
+//! Writes a timemory profile as JSON, as in `wall_clock.json`.
+//!
+//! Each metric has a flat part, which lists the rows of each rank, and a nested part, which has the
+//! same rows as a tree.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Write};
@@ -6,21 +9,22 @@ use std::io::{self, Write};
 use kymo_analysis::{PathNode, PathStatistics, Statistics};
 use serde_json::{Value, json};
 
-use super::filling::Filling;
+use super::dummies::Dummies;
 use super::{Metric, TimemoryProfile};
+use crate::writer::write_open_object;
 
 pub fn write(
     profile: &TimemoryProfile,
     only: Option<&str>,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let filling = Filling::new(profile);
+    let dummies = Dummies::new(profile);
     out.write_all(br#"{"timemory":{"#)?;
     list(out, profile.chosen(only), |out, metric| {
         write!(out, "{}:", json!(metric.name))?;
         Document {
             profile,
-            filling: &filling,
+            dummies: &dummies,
             metric,
         }
         .write(out)
@@ -28,29 +32,22 @@ pub fn write(
     out.write_all(b"}}\n")
 }
 
+/// Writes each item, with commas between them.
 fn list<W: Write, T>(
     out: &mut W,
     all: impl IntoIterator<Item = T>,
     mut write: impl FnMut(&mut W, T) -> io::Result<()>,
 ) -> io::Result<()> {
-    all.into_iter().enumerate().try_for_each(|(index, item)| {
-        out.write_all(if index == 0 { b"" } else { b",\n" })?;
-        write(out, item)
-    })
+    for (index, item) in all.into_iter().enumerate() {
+        if index > 0 {
+            out.write_all(b",\n")?;
+        }
+        write(out, item)?;
+    }
+    Ok(())
 }
 
-/// An object without its closing brace.
-fn open(out: &mut impl Write, object: Value) -> io::Result<()> {
-    out.write_all(
-        object
-            .to_string()
-            .strip_suffix('}')
-            .unwrap_or_default()
-            .as_bytes(),
-    )
-}
-
-/// Never zero, which marks a placeholder.
+/// The number by which the format identifies a name. It is never zero, which marks a placeholder.
 pub fn hash(name: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     name.hash(&mut hasher);
@@ -59,16 +56,17 @@ pub fn hash(name: &str) -> u64 {
 
 /// A node of the nested part. The placeholder at the top and the dummies have no figures.
 #[derive(Clone, Copy)]
-struct Place<'a> {
+struct TreeNode<'a> {
     rank: usize,
     path: usize,
     thread: usize,
     node: Option<&'a PathNode>,
 }
 
+/// The part of the file that holds one metric.
 struct Document<'a> {
     profile: &'a TimemoryProfile<'a>,
-    filling: &'a Filling,
+    dummies: &'a Dummies,
     metric: &'a Metric<'a>,
 }
 
@@ -84,22 +82,31 @@ impl Document<'_> {
         let (ranks, threads) = (self.profile.ranks(), self.profile.thread_count);
         let mut properties = json!({"enum": name.to_uppercase(), "id": name, "ids": [name]});
         if name == "wall_clock" {
-            (properties["value"], properties["ids"]) =
-                (json!(78), json!(["real_clock", "virtual_clock", name]));
+            // These are timemory's own number and other names for the metric.
+            properties["value"] = json!(78);
+            properties["ids"] = json!(["real_clock", "virtual_clock", name]);
         }
         let head = json!({
-            "properties": properties, "type": name, "description": description,
-            "unit_value": scale, "unit_repr": unit, "thread_scope_only": false,
-            "thread_count": threads, "concurrency": threads,
-            "mpi_size": ranks, "upcxx_size": 1, "process_count": ranks, "num_ranks": ranks,
+            "properties": properties,
+            "type": name,
+            "description": description,
+            "unit_value": scale,
+            "unit_repr": unit,
+            "thread_scope_only": false,
+            "thread_count": threads,
+            "concurrency": threads,
+            "mpi_size": ranks,
+            "upcxx_size": 1,
+            "process_count": ranks,
+            "num_ranks": ranks,
         });
-        open(out, head)?;
-        if self.profile.shape.has_rows {
+        write_open_object(out, &head)?;
+        if self.profile.options.has_rows {
             out.write_all(b",\n\"ranks\":[")?;
             list(out, 0..ranks, |out, rank| self.flat(rank, out))?;
             out.write_all(b"]")?;
         }
-        if self.profile.shape.has_tree {
+        if self.profile.options.has_tree {
             // Hatchet reads several threads only under the second name.
             write!(
                 out,
@@ -116,14 +123,26 @@ impl Document<'_> {
         out.write_all(b"}")
     }
 
-    fn figures(&self, calls: u64, it: Statistics) -> Value {
+    fn figures(&self, calls: u64, statistics: Statistics) -> Value {
         let scaled = |value: f64| value / self.metric.scale as f64;
-        let [sum, least, most] = [it.total, it.min, it.max].map(|it| scaled(it as f64));
+        let [sum, min, max] =
+            [statistics.total, statistics.min, statistics.max].map(|figure| scaled(figure as f64));
         json!({
-            "entry": {"laps": calls, "value": it.total, "accum": it.total, "repr_data": sum, "repr_display": sum},
+            "entry": {
+                "laps": calls,
+                "value": statistics.total,
+                "accum": statistics.total,
+                "repr_data": sum,
+                "repr_display": sum,
+            },
             "stats": {
-                "sum": sum, "count": it.calls, "min": least, "max": most, "sqr": scaled(scaled(it.sum_of_squares())),
-                "mean": scaled(it.mean()), "stddev": scaled(it.variance().sqrt()),
+                "sum": sum,
+                "count": statistics.calls,
+                "min": min,
+                "max": max,
+                "sqr": scaled(scaled(statistics.sum_of_squares())),
+                "mean": scaled(statistics.mean()),
+                "stddev": scaled(statistics.variance().sqrt()),
             },
         })
     }
@@ -136,15 +155,15 @@ impl Document<'_> {
             rows().count()
         )?;
         list(out, rows(), |out, (node, depth)| {
-            let (hash, mut row) = (
-                hash(self.profile.name(node.name)),
-                self.figures(node.calls, node.stats[self.metric.index].inclusive),
-            );
+            let hash = hash(self.profile.name(node.name));
+            let mut row = self.figures(node.calls, node.stats[self.metric.index].inclusive);
+            // A row's rolling hash is the sum of the hashes along its path.
             rolling.truncate(depth + 1);
             rolling.push(rolling[depth].wrapping_add(hash));
-            (row["hash"], row["rolling_hash"]) = (json!(hash), json!(rolling[depth + 1]));
-            (row["prefix"], row["depth"]) =
-                (json!(self.profile.prefix(rank, node, depth)), json!(depth));
+            row["hash"] = hash.into();
+            row["rolling_hash"] = rolling[depth + 1].into();
+            row["prefix"] = self.profile.prefix(rank, node, depth).into();
+            row["depth"] = depth.into();
             write!(out, "{row}")
         })?;
         out.write_all(b"]}")
@@ -153,9 +172,9 @@ impl Document<'_> {
     fn nested(&self, rank: usize, out: &mut impl Write) -> io::Result<()> {
         out.write_all(b"[")?;
         self.tree(
-            Place {
+            TreeNode {
                 rank,
-                path: Filling::TOP,
+                path: Dummies::TOP,
                 thread: 0,
                 node: None,
             },
@@ -165,50 +184,54 @@ impl Document<'_> {
         out.write_all(b"]")
     }
 
-    fn tree<W: Write>(&self, place: Place, depth: usize, out: &mut W) -> io::Result<()> {
-        let (
-            TimemoryProfile {
-                run,
-                paths,
-                numbers,
-                ..
-            },
-            Place {
-                rank,
-                path,
-                thread,
-                node,
-            },
-        ) = (self.profile, place);
-        let name = (path != Filling::TOP).then(|| self.profile.name(self.filling.paths[path].name));
+    fn tree<W: Write>(&self, tree_node: TreeNode, depth: usize, out: &mut W) -> io::Result<()> {
+        let TimemoryProfile {
+            run,
+            paths,
+            numbers,
+            ..
+        } = self.profile;
+        let TreeNode {
+            rank,
+            path,
+            thread,
+            node,
+        } = tree_node;
+        let name = (path != Dummies::TOP).then(|| self.profile.name(self.dummies.paths[path].name));
         let PathStatistics {
             inclusive,
             exclusive,
-        } = node.map_or(Default::default(), |it| it.stats[self.metric.index]);
-        let calls = node.map_or(0, |it| it.calls);
-        let head = json!({"node": {
-            "hash": name.map_or(0, hash), "prefix": name.unwrap_or("unknown-hash=0"),
-            "tid": [thread], "pid": [run.processes[rank].pid],
-            "depth": depth, "is_dummy": name.is_some() && node.is_none(),
-            "inclusive": self.figures(calls, inclusive), "exclusive": self.figures(calls, exclusive),
-        }});
-        open(out, head)?;
+        } = node.map_or(Default::default(), |node| node.stats[self.metric.index]);
+        let calls = node.map_or(0, |node| node.calls);
+        let head = json!({
+            "node": {
+                "hash": name.map_or(0, hash),
+                "prefix": name.unwrap_or("unknown-hash=0"),
+                "tid": [thread],
+                "pid": [run.processes[rank].pid],
+                "depth": depth,
+                "is_dummy": name.is_some() && node.is_none(),
+                "inclusive": self.figures(calls, inclusive),
+                "exclusive": self.figures(calls, exclusive),
+            },
+        });
+        write_open_object(out, &head)?;
         out.write_all(b",\"children\":[")?;
         let real = node
-            .map(|it| &it.children)
+            .map(|node| &node.children)
             .or(name.is_none().then_some(&paths.roots[rank]));
         let real = real
             .into_iter()
             .flatten()
             .map(|id| &paths.nodes[*id])
-            .map(|it| Place {
+            .map(|child| TreeNode {
                 rank,
-                path: self.filling.child(path, it.name),
-                thread: numbers[it.thread.index()],
-                node: Some(it),
+                path: self.dummies.child(path, child.name),
+                thread: numbers[child.thread.index()],
+                node: Some(child),
             });
-        let dummies = self.filling.under(path, rank, thread).into_iter();
-        let dummies = dummies.map(|[path, thread]| Place {
+        let dummies = self.dummies.under(path, rank, thread).into_iter();
+        let dummies = dummies.map(|[path, thread]| TreeNode {
             rank,
             path,
             thread,
@@ -227,7 +250,7 @@ impl TimemoryProfile<'_> {
         hash(name)
     }
 
-    /// One metric, or all.
+    /// Writes the metric of the name `only`, or all of them, as JSON.
     pub fn write_json(&self, only: Option<&str>, out: &mut impl Write) -> io::Result<()> {
         write(self, only, out)
     }

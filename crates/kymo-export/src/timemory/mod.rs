@@ -1,15 +1,19 @@
-//! timemory's profiles, as rocprofiler-systems writes them: a row for each thread and call path.
+//! Builds timemory's profiles, as rocprofiler-systems writes them.
+//!
+//! A profile has a row for each thread and call path, with statistics for each *metric*, such as
+//! elapsed time. The format calls a process a *rank*, and a call a *lap*.
 
-mod filling;
+mod dummies;
 pub(crate) mod gpu_rows;
 mod json;
+mod options;
 mod sampled;
-mod shape;
 mod text;
+mod tree_builder;
 
 use kymo_analysis::{PathNode, PathStatistics, Statistics, ThreadPaths};
-use kymo_store::{NameId, Result, Run, Window};
-pub use shape::TimemoryOptions;
+use kymo_store::{NameId, Result, Run, TimeRange};
+pub use options::TimemoryOptions;
 
 use crate::ExportFilter;
 
@@ -21,12 +25,12 @@ struct Metric<'a> {
     name: &'a str,
     description: &'a str,
     unit: &'a str,
-    /// How many of the run's units make one of those.
+    /// How many of the run's units make one `unit`.
     scale: u64,
 }
 
 impl<'a> Metric<'a> {
-    fn new(index: usize, (name, unit): (&'a str, &str), shape: &TimemoryOptions) -> Self {
+    fn new(index: usize, (name, unit): (&'a str, &str), options: &TimemoryOptions) -> Self {
         let description = match name {
             "wall_clock" => "Real-clock timer (i.e. wall-clock timer)",
             "thread_cpu_clock" | "cpu_clock" => "CPU time of the calling thread",
@@ -44,9 +48,9 @@ impl<'a> Metric<'a> {
             _ => name,
         };
         let (unit, scale) = match unit {
-            "ns" => shape.time_unit,
-            "B" => shape.memory_unit,
-            "%" => ("%", shape::PERCENT),
+            "ns" => options.time_unit,
+            "B" => options.memory_unit,
+            "%" => ("%", options::PERCENT),
             _ => ("", 1),
         };
         Self {
@@ -59,37 +63,42 @@ impl<'a> Metric<'a> {
     }
 }
 
-/// A run's paths, with its processes as ranks.
+/// The call paths of a run with their statistics, ready to be written as JSON or text.
 pub struct TimemoryProfile<'a> {
     run: &'a Run,
     paths: ThreadPaths,
-    shape: TimemoryOptions,
+    options: TimemoryOptions,
     metrics: Vec<Metric<'a>>,
     /// Each thread's number in its process, where the main thread's is zero.
     numbers: Vec<usize>,
-    /// The most of any process.
+    /// The largest number of threads in any process.
     thread_count: usize,
 }
 
 impl<'a> TimemoryProfile<'a> {
-    /// Of the regions and GPU events that pass `sieve`: `wall_clock`, the run's other metrics, and those that follow from them.
-    pub fn of_regions(run: &'a Run, sieve: &ExportFilter, shape: TimemoryOptions) -> Result<Self> {
-        let paths = ThreadPaths::without(&sieve.hidden_names, run, Window::ALL, &mut |_| ())?;
-        let paths = gpu_rows::add(paths, run, sieve)?;
-        let mut it = Self::of_paths(run, shape.merged(&paths, run), shape);
-        it.derive(("trip_count", ""), |node| {
+    /// The profile of the regions and GPU events that pass `filter`. Its metrics are `wall_clock`,
+    /// the others that the run has, and those that follow from them.
+    pub fn of_regions(
+        run: &'a Run,
+        filter: &ExportFilter,
+        options: TimemoryOptions,
+    ) -> Result<Self> {
+        let paths = ThreadPaths::without(&filter.hidden_names, run, TimeRange::ALL, &mut |_| ())?;
+        let paths = gpu_rows::add(paths, run, filter)?;
+        let mut profile = Self::of_paths(run, options.merged(&paths, run), options);
+        profile.derive(("trip_count", ""), |node| {
             PathStatistics::leaf(Statistics::of_equal(node.calls, 1.0))
         });
-        if let Some(cpu) = it
+        if let Some(cpu) = profile
             .metrics
             .iter()
-            .position(|it| it.name == "thread_cpu_clock")
+            .position(|metric| metric.name == "thread_cpu_clock")
         {
-            it.derive(("cpu_clock", "ns"), |node| node.stats[cpu]);
-            it.derive(("cpu_util", "%"), |node| {
+            profile.derive(("cpu_clock", "ns"), |node| node.stats[cpu]);
+            profile.derive(("cpu_util", "%"), |node| {
                 let share = |cpu: Statistics, wall: Statistics| {
                     let share = cpu.total as f64 / wall.total.max(1) as f64;
-                    Statistics::of_equal(1, share * (100 * shape::PERCENT) as f64)
+                    Statistics::of_equal(1, share * (100 * options::PERCENT) as f64)
                 };
                 let (cpu, wall) = (node.stats[cpu], node.stats[0]);
                 PathStatistics {
@@ -98,25 +107,28 @@ impl<'a> TimemoryProfile<'a> {
                 }
             });
         }
-        Ok(it)
+        Ok(profile)
     }
 
-    /// Adds a metric, by its name and unit.
+    /// Adds a metric, by its name and unit. `figures` works out its statistics for each row.
     fn derive(&mut self, metric: (&'a str, &str), figures: impl Fn(&PathNode) -> PathStatistics) {
-        self.paths
-            .nodes
-            .iter_mut()
-            .for_each(|node| node.stats.push(figures(node)));
+        for node in &mut self.paths.nodes {
+            node.stats.push(figures(node));
+        }
         self.metrics
-            .push(Metric::new(self.metrics.len(), metric, &self.shape));
+            .push(Metric::new(self.metrics.len(), metric, &self.options));
     }
 
-    pub(crate) fn of_paths(run: &'a Run, paths: ThreadPaths, shape: TimemoryOptions) -> Self {
-        let others = run.region_metrics.iter().map(|it| (&*it.name, &*it.unit));
+    /// The profile of traced call paths, with the metrics that the run has measured.
+    pub(crate) fn of_paths(run: &'a Run, paths: ThreadPaths, options: TimemoryOptions) -> Self {
+        let others = run
+            .region_metrics
+            .iter()
+            .map(|metric| (&*metric.name, &*metric.unit));
         Self::new(
             run,
             paths,
-            shape,
+            options,
             [("wall_clock", "ns")].into_iter().chain(others),
         )
     }
@@ -125,13 +137,13 @@ impl<'a> TimemoryProfile<'a> {
     fn new(
         run: &'a Run,
         paths: ThreadPaths,
-        shape: TimemoryOptions,
+        options: TimemoryOptions,
         metrics: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Self {
         let mut thread_counts = vec![1; run.processes.len()];
         let number = |thread: &kymo_store::Thread| {
             let count = &mut thread_counts[thread.process.index()];
-            let is_first = shape.merges_threads || run.is_main(thread);
+            let is_first = options.merges_threads || run.is_main(thread);
             if is_first {
                 0
             } else {
@@ -141,28 +153,29 @@ impl<'a> TimemoryProfile<'a> {
         let numbers = run.threads.iter().map(number).collect();
         let metrics = (0..)
             .zip(metrics)
-            .map(|(index, it)| Metric::new(index, it, &shape))
+            .map(|(index, metric)| Metric::new(index, metric, &options))
             .collect();
         let thread_count = thread_counts.into_iter().max().unwrap_or(1);
         Self {
             run,
             paths,
-            shape,
+            options,
             metrics,
             numbers,
             thread_count,
         }
     }
 
-    /// Such as `wall_clock`.
+    /// The names of the profile's metrics, such as `wall_clock`.
     pub fn metric_names(&self) -> Vec<&'a str> {
-        self.metrics.iter().map(|it| it.name).collect()
+        self.metrics.iter().map(|metric| metric.name).collect()
     }
 
+    /// The metric of the name `only`, or all of them.
     fn chosen(&self, only: Option<&str>) -> impl Iterator<Item = &Metric<'a>> {
         self.metrics
             .iter()
-            .filter(move |it| only.is_none_or(|name| it.name == name))
+            .filter(move |metric| only.is_none_or(|name| metric.name == name))
     }
 
     fn ranks(&self) -> usize {
@@ -185,9 +198,9 @@ impl<'a> TimemoryProfile<'a> {
         };
         let indent = depth
             .checked_sub(1)
-            .map(|it| "  ".repeat(it) + "|_")
+            .map(|levels| "  ".repeat(levels) + "|_")
             .unwrap_or_default();
-        let thread = match self.shape.merges_threads {
+        let thread = match self.options.merges_threads {
             true => String::new(),
             false => padded(self.numbers[node.thread.index()], self.thread_count),
         };

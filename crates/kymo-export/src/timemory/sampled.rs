@@ -1,9 +1,11 @@
-//! Samples as profiles. Each frame of a sample is a lap of its row.
+//! Builds timemory profiles from samples and waits. Each frame of a sample counts as one call in
+//! the row of its call path.
 
 use kymo_analysis::{MAX_PATHS, PathStatistics, Statistics};
 use kymo_store::*;
 
-use super::shape::{Growing, PERCENT};
+use super::options::PERCENT;
+use super::tree_builder::TreeBuilder;
 use super::{TimemoryOptions, TimemoryProfile};
 use crate::ExportFilter;
 
@@ -14,53 +16,59 @@ const METRICS: [(&str, &str); 3] = [
 ];
 
 impl<'a> TimemoryProfile<'a> {
-    /// Of the samples and waits that pass `sieve`: the call trees, and then the flat `sampling_percent`.
+    /// Two profiles of the samples and waits that pass `filter`: the call trees, and a flat one
+    /// with the metric `sampling_percent`.
     pub fn of_samples(
         run: &'a Run,
-        sieve: &ExportFilter,
-        shape: TimemoryOptions,
+        filter: &ExportFilter,
+        options: TimemoryOptions,
     ) -> Result<[Self; 2]> {
-        let mut sifted = sieve.around(Builder {
+        let mut filtered = filter.around(Builder {
             run,
-            tree: Growing::new(run.processes.len()),
+            tree: TreeBuilder::new(run.processes.len()),
         });
-        run.observe(Window::ALL, &mut sifted, &mut |_| ())?;
+        run.observe(TimeRange::ALL, &mut filtered, &mut |_| ())?;
         let trees = Self::new(
             run,
-            shape.merged(&sifted.inner.tree.paths, run),
-            shape,
+            options.merged(&filtered.inner.tree.paths, run),
+            options,
             METRICS,
         );
 
-        let shape = TimemoryOptions {
+        let options = TimemoryOptions {
             is_flat: true,
-            ..shape
+            ..options
         };
-        let (mut flat, mut frames) = (shape.merged(&trees.paths, run), vec![0; run.threads.len()]);
-        flat.nodes
-            .iter()
-            .for_each(|it| frames[it.thread.index()] += it.calls);
+        let (mut flat, mut frames) = (
+            options.merged(&trees.paths, run),
+            vec![0; run.threads.len()],
+        );
+        for node in &flat.nodes {
+            frames[node.thread.index()] += node.calls;
+        }
         for node in &mut flat.nodes {
             let lap = (100 * PERCENT) as f64 / frames[node.thread.index()] as f64;
             node.stats = vec![PathStatistics::leaf(Statistics::of_equal(node.calls, lap))];
         }
         Ok([
             trees,
-            Self::new(run, flat, shape, [("sampling_percent", "%")]),
+            Self::new(run, flat, options, [("sampling_percent", "%")]),
         ])
     }
 }
 
+/// Adds each sample and wait to the tree of call paths.
 struct Builder<'a> {
     run: &'a Run,
-    tree: Growing,
+    tree: TreeBuilder,
 }
 
 impl Builder<'_> {
-    /// Frames that are too deep or too many count for their callers.
+    /// Adds a stack with its value for each of the [`METRICS`]. Frames that are too deep or too
+    /// many count for their callers.
     fn add(&mut self, thread: ThreadId, stack: Stack, values: [u64; 3]) {
         let rank = self.run.threads[thread.index()].process.index();
-        let names = Vec::from_iter(self.run.stacks.frames_of(stack).map(|it| it.function));
+        let names = Vec::from_iter(self.run.stacks.frames_of(stack).map(|frame| frame.function));
         let mut path = Vec::new();
         for name in names
             .into_iter()
@@ -81,34 +89,29 @@ impl Builder<'_> {
         for (height, id) in path.into_iter().rev().enumerate() {
             let node = &mut self.tree.paths.nodes[id];
             node.calls += 1;
-            for (
-                PathStatistics {
-                    inclusive,
-                    exclusive,
-                },
-                value,
-            ) in node.stats.iter_mut().zip(values)
-            {
-                inclusive.add(value);
-                exclusive.add(if height == 0 { value } else { 0 });
+            for (statistics, value) in node.stats.iter_mut().zip(values) {
+                statistics.inclusive.add(value);
+                statistics
+                    .exclusive
+                    .add(if height == 0 { value } else { 0 });
             }
         }
     }
 }
 
 impl Observer for Builder<'_> {
-    fn sample(&mut self, it: &Sample) {
+    fn sample(&mut self, sample: &Sample) {
         let time = if self.run.sampling.is_clock {
-            it.weight
+            sample.weight
         } else {
             0
         };
-        self.add(it.thread, it.stack, [time, time, 1]);
+        self.add(sample.thread, sample.stack, [time, time, 1]);
     }
 
-    fn span(&mut self, it: &Span) {
-        if let Some(stack) = it.stack {
-            self.add(it.thread, stack, [it.end.0 - it.start.0, 0, 1]);
+    fn span(&mut self, span: &StateSpan) {
+        if let Some(stack) = span.stack {
+            self.add(span.thread, stack, [span.end.0 - span.start.0, 0, 1]);
         }
     }
 }

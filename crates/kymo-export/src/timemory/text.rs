@@ -1,4 +1,4 @@
-//! `wall_clock.txt`: a boxed table for each metric.
+//! Writes a timemory profile as text, as in `wall_clock.txt`: a boxed table for each metric.
 
 use std::io::{self, Write};
 
@@ -21,13 +21,15 @@ pub fn write(
         };
         let mut widths = rows(profile, metric).fold(HEADINGS.map(str::len), widen);
         let title = one_line(metric.description).to_uppercase();
+        // Three characters stand between two columns, and one at each side. A long title widens the
+        // first.
         let inside = (widths.iter().sum::<usize>() + 3 * widths.len() - 1).max(title.len());
         widths[0] = inside + 1 - widths[1..].iter().sum::<usize>() - 3 * widths.len();
         let rule = format!("|{}|", "-".repeat(inside));
         let headings = HEADINGS
             .iter()
             .zip(widths)
-            .map(|(it, width)| format!(" {it:^width$} |"));
+            .map(|(heading, width)| format!(" {heading:^width$} |"));
         writeln!(
             out,
             "{rule}\n|{title:^inside$}|\n{rule}\n|{}\n{rule}",
@@ -37,7 +39,7 @@ pub fn write(
             let figures = figures
                 .iter()
                 .zip(&widths[1..])
-                .map(|(it, width)| format!(" {it:>width$} |"));
+                .map(|(figure, width)| format!(" {figure:>width$} |"));
             writeln!(
                 out,
                 "| {label:<0$} |{1}",
@@ -50,31 +52,31 @@ pub fn write(
     Ok(())
 }
 
+/// The cells of each row, in the order of [`HEADINGS`].
 fn rows(profile: &TimemoryProfile, metric: &Metric) -> impl Iterator<Item = [String; 12]> {
     let all = (0..profile.ranks())
-        .flat_map(|rank| profile.paths.depth_first(rank).map(move |it| (rank, it)));
+        .flat_map(|rank| profile.paths.depth_first(rank).map(move |row| (rank, row)));
     all.map(|(rank, (node, depth))| {
-        let (
-            kymo_analysis::PathStatistics {
-                inclusive: it,
-                exclusive: own,
-            },
-            scale,
-        ) = (node.stats[metric.index], metric.scale as f64);
+        let kymo_analysis::PathStatistics {
+            inclusive,
+            exclusive: own,
+        } = node.stats[metric.index];
+        let scale = metric.scale as f64;
+        // A variance is in squared units, so it is scaled twice.
         let figures = [
-            it.total as f64,
-            it.mean(),
-            it.min as f64,
-            it.max as f64,
-            it.variance() / scale,
-            it.variance().sqrt(),
+            inclusive.total as f64,
+            inclusive.mean(),
+            inclusive.min as f64,
+            inclusive.max as f64,
+            inclusive.variance() / scale,
+            inclusive.variance().sqrt(),
         ];
-        let [sum, mean, least, most, variance, deviation] =
-            figures.map(|it| format!("{:.*}", profile.shape.decimals, it / scale));
+        let [sum, mean, min, max, variance, deviation] =
+            figures.map(|figure| format!("{:.*}", profile.options.decimals, figure / scale));
         [
             one_line(&profile.prefix(rank, node, depth))
                 .chars()
-                .take(profile.shape.max_label)
+                .take(profile.options.max_label)
                 .collect(),
             node.calls.to_string(),
             depth.to_string(),
@@ -82,11 +84,14 @@ fn rows(profile: &TimemoryProfile, metric: &Metric) -> impl Iterator<Item = [Str
             metric.unit.into(),
             sum,
             mean,
-            least,
-            most,
+            min,
+            max,
             variance,
             deviation,
-            format!("{:.1}", 100.0 * own.total as f64 / it.total.max(1) as f64),
+            format!(
+                "{:.1}",
+                100.0 * own.total as f64 / inclusive.total.max(1) as f64
+            ),
         ]
     })
 }

@@ -1,53 +1,63 @@
-//! The values in a row, and the signs that a spreadsheet has rounded them.
+//! Reads the values in a row of CSV, and notices where a spreadsheet has rounded them.
+//!
+//! A column is asked for as `a|b` where it may have either name.
 
 use std::borrow::Cow;
 
 use crate::decimal;
 use crate::error::{ImportError, Result};
 
-/// What spreadsheets keep of a number.
+/// How many digits of a number spreadsheets keep.
 const SPREADSHEET_DIGITS: u32 = 15;
 /// Beyond this, a double skips whole numbers.
 const EXACT_DOUBLES: u64 = 1 << 53;
+/// At most every second such number fits a double, so this many in a row do so by chance at most
+/// once in 65,536 tables.
+const DOUBLES_TO_JUDGE: usize = 16;
 
+/// One row, with the names of its columns.
 pub struct Cells<'a> {
     pub columns: &'a [String],
     pub cells: Vec<String>,
-    /// Where commas part the cells, they are no decimal signs.
+    /// Whether a comma may be a decimal sign. It is not where commas separate the cells.
     pub has_decimal_commas: bool,
 }
 
-/// Without the signs between groups of three digits, which whole numbers may have.
+/// A number without the signs between its groups of three digits. In any other number, a comma
+/// becomes a decimal point.
 fn ungrouped(text: &str) -> Cow<'_, str> {
     let mut groups = text.split([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']);
-    let is_digits = |it: &str| it.bytes().all(|it| it.is_ascii_digit());
-    let is_grouped = groups.next().is_some_and(|it| it.len() <= 3)
-        && groups.all(|it| it.len() == 3 && is_digits(it));
+    let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_grouped = groups.next().is_some_and(|group| group.len() <= 3)
+        && groups.all(|group| group.len() == 3 && is_digits(group));
     if is_grouped {
-        text.replace(|it: char| !it.is_ascii_alphanumeric() && it != '-', "")
-            .into()
+        text.replace(
+            |character: char| !character.is_ascii_alphanumeric() && character != '-',
+            "",
+        )
+        .into()
     } else {
         text.replace(',', ".").into()
     }
 }
 
 impl Cells<'_> {
-    /// The first of these columns that the table has, with its cell. They are written `a|b`.
+    /// The first of these columns that the table has, with its cell.
     fn find<'a>(&self, names: &'a str) -> Option<(&'a str, &str)> {
         names.split('|').find_map(|name| {
             Some((
                 name,
-                &*self.cells[self.columns.iter().position(|it| it == name)?],
+                &*self.cells[self.columns.iter().position(|column| column == name)?],
             ))
         })
     }
 
-    /// Empty if the column is missing.
+    /// The text of a cell, which is empty if the column is missing.
     pub fn text(&self, names: &str) -> &str {
-        let text = self.find(names).map_or("", |it| it.1);
-        // Exports guard what a spreadsheet would run.
+        let text = self.find(names).map_or("", |(_, cell)| cell);
+        // Kymo's exports put an apostrophe before text that a spreadsheet would run as a formula.
         text.strip_prefix('\'')
-            .filter(|it| it.trim_start().starts_with(['=', '+', '-', '@']))
+            .filter(|rest| rest.trim_start().starts_with(['=', '+', '-', '@']))
             .unwrap_or(text)
     }
 
@@ -59,7 +69,7 @@ impl Cells<'_> {
         ))
     }
 
-    /// Without what keeps a spreadsheet from taking it as a number.
+    /// The text of a cell, without the marks that keep a spreadsheet from taking it as a number.
     fn bare(&self, names: &str) -> &str {
         self.text(names)
             .trim()
@@ -79,28 +89,29 @@ impl Cells<'_> {
     fn is_scientific(&self, names: &str) -> bool {
         let text = self.bare(names);
         text.contains(['e', 'E'])
-            && text.starts_with(|it: char| it.is_ascii_digit())
+            && text.starts_with(|character: char| character.is_ascii_digit())
             && !text.starts_with("0x")
     }
 
-    /// `None` if the column is missing, or the cell empty.
+    /// The whole number in a cell, or `None` if the column is missing or the cell is empty.
     pub fn optional(&self, names: &str) -> Result<Option<u64>> {
         let value = (!self.bare(names).is_empty())
             .then(|| self.whole(names))
             .transpose()?;
         // With an exponent, final zeros may stand for any digits.
-        if self.is_scientific(names) && value.is_some_and(|it| it > 0 && it % 10 == 0) {
+        if self.is_scientific(names) && value.is_some_and(|number| number > 0 && number % 10 == 0) {
             return Err(self.refusal(names, "a spreadsheet has rounded"));
         }
         Ok(value)
     }
 
-    pub fn long(&self, names: &str) -> Result<u64> {
+    /// The whole number in a cell, or zero if there is none.
+    pub fn number(&self, names: &str) -> Result<u64> {
         Ok(self.optional(names)?.unwrap_or(0))
     }
 
-    pub fn word(&self, names: &str) -> Result<u32> {
-        self.long(names).map(|it| it as u32)
+    pub fn number_u32(&self, names: &str) -> Result<u32> {
+        self.number(names).map(|number| number as u32)
     }
 
     pub fn real(&self, names: &str) -> Result<f64> {
@@ -117,10 +128,11 @@ impl Cells<'_> {
         };
         text.parse()
             .ok()
-            .filter(|it: &f64| it.is_finite())
+            .filter(|number: &f64| number.is_finite())
             .ok_or_else(|| self.refusal(names, "is not a number"))
     }
 
+    /// The timestamp in a cell. `seen` gathers how precise the table's timestamps are.
     pub fn time(&self, names: &str, seen: &mut Precision) -> Result<u64> {
         let time = self.whole(names)?;
         seen.add(time, self.is_scientific(names));
@@ -128,40 +140,42 @@ impl Cells<'_> {
     }
 }
 
-/// What a table's timestamps have in common. One may be round by chance, but not all.
+/// What a table's timestamps have in common, to tell whether they were rounded. One may be round by
+/// chance, but not all.
 #[derive(Default)]
 pub struct Precision {
-    /// How many digits the longest has, and the most that any has before its final zeros.
+    /// How many digits the longest has.
     digits: u32,
+    /// The most digits that any has before its final zeros.
     significant: u32,
     is_scientific: bool,
-    /// How many different ones a double could have spoiled, and whether it cannot hold one of them.
+    /// A few different timestamps that are so large that a double may have rounded them.
     beyond_doubles: Vec<u64>,
+    /// Whether any timestamp is a number that no double can hold.
     is_finer_than_doubles: bool,
 }
 
 impl Precision {
     fn add(&mut self, time: u64, is_scientific: bool) {
-        let Some(digits) = time.checked_ilog10().map(|it| it + 1) else {
+        let Some(digits) = time.checked_ilog10().map(|power| power + 1) else {
             return;
         };
         let zeros = (1..digits)
-            .take_while(|it| time.is_multiple_of(10u64.pow(*it)))
+            .take_while(|power| time.is_multiple_of(10u64.pow(*power)))
             .count() as u32;
-        (self.digits, self.significant) = (
-            self.digits.max(digits),
-            self.significant.max(digits - zeros),
-        );
+        self.digits = self.digits.max(digits);
+        self.significant = self.significant.max(digits - zeros);
         self.is_scientific |= is_scientific;
         self.is_finer_than_doubles |= time as f64 as u64 != time;
         if time > EXACT_DOUBLES
-            && self.beyond_doubles.len() < 16
+            && self.beyond_doubles.len() < DOUBLES_TO_JUDGE
             && !self.beyond_doubles.contains(&time)
         {
             self.beyond_doubles.push(time);
         }
     }
 
+    /// Fails if the timestamps have been rounded.
     pub fn check(&self) -> Result<()> {
         let Self {
             digits,
@@ -173,15 +187,17 @@ impl Precision {
             || digits >= 12 && significant + 4 <= digits;
         let sign = if is_rounded {
             format!(
-                "a spreadsheet has rounded the timestamps: of their {digits} digits, {significant} are left"
+                "a spreadsheet has rounded the timestamps: of their {digits} digits, \
+                 {significant} are left"
             )
-        } else if self.beyond_doubles.len() == 16 && !self.is_finer_than_doubles {
+        } else if self.beyond_doubles.len() == DOUBLES_TO_JUDGE && !self.is_finer_than_doubles {
             "a spreadsheet or a script has rounded the timestamps to floating point".into()
         } else {
             return Ok(());
         };
         Err(ImportError::new(format!(
-            "{sign}. Import the file that rocprofv3 wrote, or use `kymo import --trust-times` if they are right"
+            "{sign}. Import the file that rocprofv3 wrote, or use `kymo import --trust-times` if \
+             they are right"
         )))
     }
 }

@@ -1,4 +1,7 @@
-//! Reads rocprofv3's tables. Each is known by its columns, in any order.
+//! Imports rocprofv3's CSV tables. Each table is known by its columns, in any order, and not by its
+//! file's name.
+//!
+//! A column is written `a|b` where versions of the tool differ in its name.
 
 mod cells;
 mod rows;
@@ -6,22 +9,24 @@ mod rows;
 use std::path::{Path, PathBuf};
 
 use cells::{Cells, Precision};
+use kymo_gpu::amd_files::domain::Domain;
+use kymo_gpu::amd_files::pc_samples::STRAY_COMMENT;
 use kymo_store::*;
 use rows::Rows;
 use rustc_hash::FxHashMap;
 
-use super::capture::{Capture, category_of};
-use super::error::{ImportError, Result};
-use super::gpus::Agent;
-use super::staging::{Event, Shape};
 use super::{ImportOptions, samples};
-use kymo_gpu::amd_files::domain::Domain;
-use kymo_gpu::amd_files::pc_samples::STRAY_COMMENT;
+use crate::error::{ImportError, Result};
+use crate::gpus::{Agent, allocation_category, is_release};
+use crate::part_builder::{PartBuilder, category_of};
+use crate::staging::{Event, EventKind};
 
-/// Added to the number in a label such as `GPU 0`, which counts GPUs alone.
+/// Added to the number in a label such as `GPU 0`, which counts GPUs alone, to keep it apart from
+/// one such as `Agent 0`.
 const AMONG_GPUS: u64 = 1 << 32;
 
-/// They are read in this order: those that name agents and processes come first.
+/// The kinds of table. They are read in this order, so that those which name GPUs and processes
+/// come first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Table {
     Agents,
@@ -36,7 +41,7 @@ pub enum Table {
     Summary,
 }
 
-/// The columns that tell each kind, and the others that it must have.
+/// Each kind of table, with the columns by which it is known, and the others that it must have.
 const TABLES: [(Table, &str, &str); 13] = [
     (Table::Agents, "node_id agent_type", ""),
     (
@@ -83,19 +88,23 @@ const TABLES: [(Table, &str, &str); 13] = [
 
 /// The tables that rocprofv3 has written for one process.
 pub struct Group {
-    /// If their prefix is that.
+    /// The process's id, if the files' names begin with it.
     pub pid: Option<u32>,
     pub tables: Vec<(Table, PathBuf)>,
 }
 
+/// Opens a file at its first row, or returns `None` if it is no known table.
 fn open(path: &Path) -> Result<Option<(Table, Rows)>> {
     let lacks = |columns: &[String], names: &'static str| {
         names
             .split_whitespace()
-            .find(|name| !columns.iter().any(|it| it == name))
+            .find(|name| !columns.iter().any(|column| column == name))
     };
-    let recognise =
-        |columns: &[String]| TABLES.into_iter().find(|it| lacks(columns, it.1).is_none());
+    let recognise = |columns: &[String]| {
+        TABLES
+            .into_iter()
+            .find(|(_, telling, _)| lacks(columns, telling).is_none())
+    };
     let Some(((table, _, needed), rows)) = Rows::open(path, recognise)? else {
         return Ok(None);
     };
@@ -107,53 +116,61 @@ fn open(path: &Path) -> Result<Option<(Table, Rows)>> {
     }
 }
 
-/// `None` for text of another kind.
+/// The kind of a table, or `None` for any other text.
 pub fn table_of(path: &Path) -> Result<Option<Table>> {
-    Ok(open(path)?.map(|it| it.0))
+    Ok(open(path)?.map(|(table, _)| table))
 }
 
-/// What stands before rocprofv3's name for a table. It is empty for a name of another form.
+/// The part of a file's stem before rocprofv3's name for the table. It is empty for a stem of
+/// another form.
 pub fn prefix(stem: &str) -> &str {
-    let traces = Domain::ALL.map(|it| format!("_{}_trace", it.stem()));
+    let traces = Domain::ALL.map(|domain| format!("_{}_trace", domain.stem()));
     let others = ["_counter_collection", "_pc_sampling_", "_agent_info"];
     let start = traces
         .iter()
-        .map(|it| &**it)
+        .map(|name| &**name)
         .chain(others)
-        .filter_map(|it| stem.rfind(it))
+        .filter_map(|name| stem.rfind(name))
         .max();
     &stem[..start.unwrap_or(0)]
 }
 
-pub fn read(group: &Group, options: ImportOptions, capture: &mut Capture) -> Result<()> {
-    capture.samples.are_expected = group.tables.iter().any(|it| it.0 == Table::Samples);
-    let (processes, owners, fallback, gpus, precision) = Default::default();
-    let mut reader = Reader {
-        capture,
-        pid: group.pid,
-        processes,
-        owners,
-        fallback,
-        gpus,
-        precision,
-    };
-    group
+/// Reads all tables of one process.
+pub fn read(group: &Group, options: ImportOptions, builder: &mut PartBuilder) -> Result<()> {
+    builder.samples.are_expected = group
         .tables
         .iter()
-        .try_for_each(|(_, path)| reader.read(path, options).map_err(|it| it.within(path)))
+        .any(|(table, _)| *table == Table::Samples);
+    let mut reader = Reader {
+        builder,
+        pid: group.pid,
+        processes: FxHashMap::default(),
+        owners: FxHashMap::default(),
+        fallback: None,
+        gpus: 0,
+        precision: Precision::default(),
+    };
+    for (_, path) in &group.tables {
+        reader
+            .read(path, options)
+            .map_err(|error| error.within(path))?;
+    }
+    Ok(())
 }
 
+/// What the tables of one group have said so far.
 struct Reader<'a> {
-    capture: &'a mut Capture,
+    builder: &'a mut PartBuilder,
     pid: Option<u32>,
-    /// By pid, and by tid.
+    /// The processes by pid.
     processes: FxHashMap<u32, ProcessId>,
+    /// The process of each tid.
     owners: FxHashMap<u32, ProcessId>,
-    /// For rows that do not name theirs.
+    /// The process for rows that name neither theirs nor a known thread.
     fallback: Option<ProcessId>,
-    /// How many have been described.
+    /// How many GPUs have been described.
     gpus: u64,
-    /// That of the table being read.
+    /// How precise the timestamps of the current table are.
     precision: Precision,
 }
 
@@ -164,44 +181,45 @@ impl Reader<'_> {
         };
         let first_row = rows.line + 1;
         self.read_rows(table, &mut rows)
-            .map_err(|it| it.at(rows.line))?;
+            .map_err(|error| error.at(rows.line))?;
         if table == Table::Copies {
-            self.capture.part.gap("rocprofv3's CSV does not have the sizes of copies. Import its JSON or its database for those".into());
+            self.builder.part.add_gap(Gap::new("imported_copies_without_sizes",
+"rocprofv3's CSV does not have the sizes of copies. Import its JSON or its database for those"));
         }
         let precision = std::mem::take(&mut self.precision);
         if options.trusts_times {
             Ok(())
         } else {
-            precision.check().map_err(|it| it.at(first_row))
+            precision.check().map_err(|error| error.at(first_row))
         }
     }
 
     fn read_rows(&mut self, table: Table, rows: &mut Rows) -> Result<()> {
         while let Some(cells) = rows.next()? {
-            let it = &Cells {
+            let cells = &Cells {
                 columns: &rows.columns,
                 cells,
                 has_decimal_commas: rows.delimiter != ',',
             };
             match table {
-                Table::Agents => self.describe_agent(it)?,
-                Table::Samples => self.sample(it)?,
+                Table::Agents => self.describe_agent(cells)?,
+                Table::Samples => self.sample(cells)?,
                 Table::SampleTotals => {
-                    let (process, _) = self.owner(it)?;
+                    let (process, _) = self.owner(cells)?;
                     let losses = PcLosses {
-                        invalid: it.long("invalid_samples")?,
-                        dropped: it.long("dropped_samples")?,
+                        invalid: cells.number("invalid_samples")?,
+                        dropped: cells.number("dropped_samples")?,
                     };
-                    self.capture.part.lose_pc_samples(process, losses);
+                    self.builder.part.lose_pc_samples(process, losses);
                 }
                 _ => {
-                    let event = self.event(table, it)?;
+                    let event = self.event(table, cells)?;
                     if event.end < event.start && !rows.is_terminated {
                         return Err(ImportError::damaged(
                             "the last row is cut: it ends before it starts",
                         ));
                     }
-                    self.capture.add(event)?;
+                    self.builder.add(event)?;
                 }
             }
         }
@@ -212,20 +230,15 @@ impl Reader<'_> {
         *self
             .processes
             .entry(pid)
-            .or_insert_with(|| self.capture.add_process(pid, Vec::new()))
+            .or_insert_with(|| self.builder.add_process(pid, Vec::new()))
     }
 
-    fn owner(&mut self, it: &Cells) -> Result<(ProcessId, Option<ThreadId>)> {
-        let (pid, tid) = (
-            it.optional("process_id")?,
-            Some(it.word("thread_id")?).filter(|it| *it != 0),
-        );
-        let process = match (
-            pid,
-            tid.and_then(|it| self.owners.get(&it))
-                .copied()
-                .or(self.fallback),
-        ) {
+    /// The process and the thread of a row. Not all tables have columns for them.
+    fn owner(&mut self, cells: &Cells) -> Result<(ProcessId, Option<ThreadId>)> {
+        let pid = cells.optional("process_id")?;
+        let tid = Some(cells.number_u32("thread_id")?).filter(|tid| *tid != 0);
+        let of_thread = tid.and_then(|tid| self.owners.get(&tid)).copied();
+        let process = match (pid, of_thread.or(self.fallback)) {
             (Some(pid), _) => self.process(pid as u32),
             (None, Some(known)) => known,
             (None, None) => {
@@ -239,39 +252,38 @@ impl Reader<'_> {
                 *self.fallback.insert(process)
             }
         };
-        self.owners.extend(tid.map(|it| (it, process)));
-        Ok((process, tid.map(|it| self.capture.thread(process, it))))
+        self.owners.extend(tid.map(|tid| (tid, process)));
+        Ok((process, tid.map(|tid| self.builder.thread(process, tid))))
     }
 
-    fn describe_agent(&mut self, it: &Cells) -> Result<()> {
-        if it.text("agent_type").eq_ignore_ascii_case("GPU") {
+    fn describe_agent(&mut self, cells: &Cells) -> Result<()> {
+        if cells.text("agent_type").eq_ignore_ascii_case("GPU") {
             let [vendor, product, architecture] =
-                ["vendor_name", "product_name", "name"].map(|key| it.text(key));
+                ["vendor_name", "product_name", "name"].map(|key| cells.text(key));
             let agent = Agent {
-                node: it.long("node_id")?,
+                node: cells.number("node_id")?,
                 vendor,
                 product,
                 architecture,
             };
-            let device = agent.device(|key| it.optional(key).ok().flatten());
-            self.capture
+            let device = agent.device(|key| cells.optional(key).ok().flatten());
+            self.builder
                 .gpus
                 .describe(AMONG_GPUS + self.gpus, device.clone());
-            self.capture
+            self.builder
                 .gpus
-                .describe(it.long("logical_node_id|node_id")?, device);
+                .describe(cells.number("logical_node_id|node_id")?, device);
             self.gpus += 1;
         }
         Ok(())
     }
 
-    /// From a label such as `Agent 4`. `is_gpu` says that it must be one; else `None` is the host.
+    /// The GPU for a label such as `Agent 4`, or `None` for the host. `is_gpu` says that the agent
+    /// is known to be a GPU.
     fn device(&mut self, label: &str, is_gpu: bool) -> Option<DeviceId> {
         let (kind, number) = label.trim().rsplit_once(' ').unwrap_or(("", label));
-        let (key, Capture { gpus, part, .. }) = (
-            number.trim().parse::<u32>().ok().map(u64::from),
-            &mut *self.capture,
-        );
+        let key = number.trim().parse::<u32>().ok().map(u64::from);
+        let PartBuilder { gpus, part, .. } = &mut *self.builder;
         match &*kind.to_uppercase() {
             "GPU" => Some(gpus.id(AMONG_GPUS + key?, part)),
             "CPU" => None,
@@ -280,56 +292,57 @@ impl Reader<'_> {
         }
     }
 
-    fn event(&mut self, table: Table, it: &Cells) -> Result<Event> {
+    fn event(&mut self, table: Table, cells: &Cells) -> Result<Event> {
         let times = [
-            it.time("start_timestamp", &mut self.precision)?,
-            it.time("end_timestamp", &mut self.precision)?,
+            cells.time("start_timestamp", &mut self.precision)?,
+            cells.time("end_timestamp", &mut self.precision)?,
         ];
-        let ((process, thread), correlation) = (self.owner(it)?, it.long("correlation_id")?);
+        let ((process, thread), correlation) =
+            (self.owner(cells)?, cells.number("correlation_id")?);
         let event = match table {
             Table::Calls => {
-                let main = self.capture.processes[process.index()].pid;
-                let owner = thread.unwrap_or_else(|| self.capture.thread(process, main));
-                let event = self.capture.span(
+                let main = self.builder.processes[process.index()].pid;
+                let owner = thread.unwrap_or_else(|| self.builder.thread(process, main));
+                let event = self.builder.span(
                     owner,
-                    (category_of(it.text("domain")), it.text("function")),
+                    (category_of(cells.text("domain")), cells.text("function")),
                     times,
                     correlation,
                 );
-                // A range that may end on another thread has none.
+                // A range without a thread may have ended on another one, so it need not nest.
                 return Ok(Event {
-                    shape: thread.map_or(Shape::Loose, |_| event.shape),
+                    kind: thread.map_or(EventKind::LooseMarker, |_| event.kind),
                     ..event
                 });
             }
-            Table::Kernels | Table::Counters => self.dispatch(process, times, table, it)?,
+            Table::Kernels | Table::Counters => self.dispatch(process, times, table, cells)?,
             Table::Copies => {
-                let direction = it.text("direction").to_uppercase();
+                let direction = cells.text("direction").to_uppercase();
                 let ends = [
                     ("source_agent_id", direction.contains("DEVICE_TO")),
                     ("destination_agent_id", direction.contains("TO_DEVICE")),
                 ];
                 let ends = ends.map(|(column, is_gpu)| {
-                    is_gpu.then(|| self.device(it.text(column), true)).flatten()
+                    is_gpu
+                        .then(|| self.device(cells.text(column), true))
+                        .flatten()
                 });
-                self.capture
-                    .copy(process, times, ends, it.word("stream_id")?, 0)
+                self.builder
+                    .copy(process, times, ends, cells.number_u32("stream_id")?, 0)
             }
             _ => {
-                let (is_scratch, operation) =
-                    (table == Table::Scratch, it.text("operation").to_uppercase());
+                let (is_scratch, operation) = (
+                    table == Table::Scratch,
+                    cells.text("operation").to_uppercase(),
+                );
                 let allocation = Allocation {
-                    device: self.device(it.text("agent_id"), is_scratch),
-                    address: it.long("address")?,
-                    bytes: it.long("allocation_size")?,
-                    is_release: operation.ends_with("_FREE") || operation.ends_with("_RECLAIM"),
+                    device: self.device(cells.text("agent_id"), is_scratch),
+                    address: cells.number("address")?,
+                    bytes: cells.number("allocation_size")?,
+                    is_release: is_release(&operation),
                 };
-                let category = if is_scratch {
-                    Category::RocmScratchMemory
-                } else {
-                    Category::RocmMemoryAllocation
-                };
-                self.capture
+                let category = allocation_category(is_scratch);
+                self.builder
                     .allocation(process, times, category, allocation)
             }
         };
@@ -340,7 +353,8 @@ impl Reader<'_> {
         })
     }
 
-    /// The second names are those of older versions, and of rocprofiler-compute.
+    /// Makes the event for a kernel. The second name of a column is that of older versions, and of
+    /// rocprofiler-compute.
     fn dispatch(
         &mut self,
         process: ProcessId,
@@ -349,26 +363,27 @@ impl Reader<'_> {
         it: &Cells,
     ) -> Result<Event> {
         let packet = Packet {
-            id: it.long("dispatch_id")?,
-            queue: it.word("queue_id")?,
-            scalar_registers: it.word("sgpr_count|sgpr")?,
-            accumulation_registers: it.word("accum_vgpr_count|accum_vgpr")?,
+            id: it.number("dispatch_id")?,
+            queue: it.number_u32("queue_id")?,
+            scalar_registers: it.number_u32("sgpr_count|sgpr")?,
+            accumulation_registers: it.number_u32("accum_vgpr_count|accum_vgpr")?,
             ..Packet::default()
         };
         let device = self.device(it.text("agent_id|gpu_id"), true);
         let dispatch = Dispatch {
-            device: device.unwrap_or_else(|| self.capture.gpus.any(&mut self.capture.part)),
-            stream: it.word("stream_id|queue_id")?,
-            registers: it.word("vgpr_count|arch_vgpr")?,
-            static_shared_bytes: it.word("lds_block_size|group_segment_size|lds_per_workgroup")?,
+            device: device.unwrap_or_else(|| self.builder.gpus.any(&mut self.builder.part)),
+            stream: it.number_u32("stream_id|queue_id")?,
+            registers: it.number_u32("vgpr_count|arch_vgpr")?,
+            static_shared_bytes: it
+                .number_u32("lds_block_size|group_segment_size|lds_per_workgroup")?,
             local_bytes_per_thread: it
-                .word("scratch_size|private_segment_size|scratch_per_workitem")?,
+                .number_u32("scratch_size|private_segment_size|scratch_per_workitem")?,
             packet: Some(packet),
             ..Dispatch::default()
         };
         let sizes = |[x, y, z]: [&str; 3]| {
             Ok::<_, ImportError>([
-                it.long(x)?,
+                it.number(x)?,
                 it.optional(y)?.unwrap_or(1),
                 it.optional(z)?.unwrap_or(1),
             ])
@@ -379,8 +394,8 @@ impl Reader<'_> {
             "workgroup_size_y",
             "workgroup_size_z",
         ])?
-        .map(|it| it as u32);
-        let mut event = self.capture.dispatch(
+        .map(|size| size as u32);
+        let mut event = self.builder.dispatch(
             process,
             it.text("kernel_name"),
             times,
@@ -392,41 +407,38 @@ impl Reader<'_> {
         Ok(event)
     }
 
-    fn sample(&mut self, it: &Cells) -> Result<()> {
-        let (time, comment) = (
-            it.time("sample_timestamp", &mut self.precision)?,
-            it.text("instruction_comment"),
-        );
+    fn sample(&mut self, cells: &Cells) -> Result<()> {
+        let time = cells.time("sample_timestamp", &mut self.precision)?;
+        let comment = cells.text("instruction_comment");
         let instruction = match comment
             .strip_prefix(STRAY_COMMENT)
-            .and_then(|it| it.trim().parse().ok())
+            .and_then(|digits| digits.trim().parse().ok())
         {
             Some(offset) => Instruction {
                 offset,
                 ..Instruction::default()
             },
             None => Instruction {
-                text: it.text("instruction").into(),
+                text: cells.text("instruction").into(),
                 source: comment.into(),
                 ..Instruction::default()
             },
         };
-        let (names, waves) = (
-            ["instruction_type", "stall_reason"].map(|key| it.text(key)),
-            it.word("wave_count")?,
-        );
-        let issue = it
+        let names = ["instruction_type", "stall_reason"].map(|key| cells.text(key));
+        let waves = cells.number_u32("wave_count")?;
+        let issue = cells
             .optional("wave_issued_instruction")?
-            .map(|it| samples::issue(it != 0, names, waves, &mut self.capture.part));
-        let (dispatch, correlation) = (it.long("dispatch_id")?, it.long("correlation_id")?);
-        let ((process, _), wave) = (
-            self.owner(it)?,
-            Wave {
-                lanes: it.long("exec_mask")?,
-                ..Wave::default()
-            },
+            .map(|is_issued| samples::issue(is_issued != 0, names, waves, &mut self.builder.part));
+        let (dispatch, correlation) = (
+            cells.number("dispatch_id")?,
+            cells.number("correlation_id")?,
         );
-        self.capture.add_sample(
+        let (process, _) = self.owner(cells)?;
+        let wave = Wave {
+            lanes: cells.number("exec_mask")?,
+            ..Wave::default()
+        };
+        self.builder.add_sample(
             process,
             instruction,
             PcSample {

@@ -1,6 +1,8 @@
-//! Splits a table into cells, however it was saved.
+//! Splits a CSV file into rows of cells, as rocprofv3 wrote it or as a spreadsheet has saved it
+//! again.
 //!
-//! rocprofv3 does not escape the quotes in names, which no CSV crate reads back.
+//! rocprofv3 does not escape the quotes inside names, and no CSV library reads such a file. So the
+//! splitting is done here.
 
 use std::io::BufRead;
 use std::path::Path;
@@ -12,16 +14,18 @@ const MAX_LINE_BYTES: usize = 1 << 20;
 /// How many lines may come before the header, and how many one row may have.
 const MAX_LINES: u64 = 50;
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
-/// Those that hold the user's text.
+/// The columns that hold the user's text, which may have bare quotes.
 const TEXT_COLUMNS: [&str; 3] = ["kernel_name", "function", "instruction_comment"];
 
+/// A file, at the start of its next row.
 pub struct Rows {
     text: Text,
+    /// The number of the line that was read last.
     pub line: u64,
     /// Whether the last line had its line end.
     pub is_terminated: bool,
     pub delimiter: char,
-    /// In lower case, with `_` between words.
+    /// The names of the columns, in lower case, with `_` between words.
     pub columns: Vec<String>,
 }
 
@@ -50,10 +54,10 @@ fn first_cell(text: &str, delimiter: char) -> Option<(String, Option<&str>)> {
     }
 }
 
-/// Up to `most` cells, and what follows them.
-fn split(text: &str, delimiter: char, most: usize) -> Option<(Vec<String>, Option<&str>)> {
+/// The first cells of `text`, up to `limit` of them, and what follows them.
+fn split(text: &str, delimiter: char, limit: usize) -> Option<(Vec<String>, Option<&str>)> {
     let (mut cells, mut rest) = (Vec::new(), Some(text));
-    while let Some(text) = rest.filter(|_| cells.len() < most) {
+    while let Some(text) = rest.filter(|_| cells.len() < limit) {
         let cell;
         (cell, rest) = first_cell(text, delimiter)?;
         cells.push(cell);
@@ -66,7 +70,8 @@ fn column_name(cell: &str) -> String {
 }
 
 impl Rows {
-    /// Moves past the first line whose columns `recognise` knows.
+    /// Opens a file, and moves past its header: the first line whose columns `recognise` knows.
+    /// Returns what that gave for them.
     pub fn open<T>(
         path: &Path,
         recognise: impl Fn(&[String]) -> Option<T>,
@@ -80,13 +85,13 @@ impl Rows {
         };
         while let Some(line) = rows
             .read_line()
-            .map_err(|it| it.at(rows.line))?
+            .map_err(|error| error.at(rows.line))?
             .filter(|_| rows.line <= MAX_LINES)
         {
             for delimiter in DELIMITERS {
                 let (cells, _) = split(&line, delimiter, usize::MAX).unwrap_or_default();
-                let mut columns = Vec::from_iter(cells.iter().map(|it| column_name(it)));
-                while columns.pop_if(|it| it.is_empty()).is_some() {}
+                let mut columns = Vec::from_iter(cells.iter().map(|cell| column_name(cell)));
+                while columns.pop_if(|name| name.is_empty()).is_some() {}
                 if let Some(known) = recognise(&columns) {
                     return Ok(Some((
                         known,
@@ -109,7 +114,7 @@ impl Rows {
             let bytes = self.text.fill_buf()?;
             let length = bytes
                 .iter()
-                .position(|it| matches!(it, b'\n' | b'\r'))
+                .position(|byte| matches!(byte, b'\n' | b'\r'))
                 .unwrap_or(bytes.len());
             let ending = bytes.get(length).copied();
             if bytes.is_empty() && line.is_empty() {
@@ -139,17 +144,18 @@ impl Rows {
         }
     }
 
-    /// A cell for each column. Blank lines, comments, totals and repeats of the header are passed over.
+    /// The next row, with a cell for each column. Blank lines, comments, totals and repeats of the
+    /// header are passed over.
     pub fn next(&mut self) -> Result<Option<Vec<String>>> {
         while let Some(line) = self.read_line()? {
-            let is_blank = line
-                .chars()
-                .all(|it| it.is_whitespace() || [self.delimiter, '"', '\u{1a}'].contains(&it));
+            let is_blank = line.chars().all(|character| {
+                character.is_whitespace() || [self.delimiter, '"', '\u{1a}'].contains(&character)
+            });
             if is_blank || line.starts_with('#') && self.cells(&line).is_none() {
                 continue;
             }
             let first_line = self.line;
-            let cells = self.whole_row(line).map_err(|it| it.at(first_line))?;
+            let cells = self.whole_row(line).map_err(|error| error.at(first_line))?;
             let is_header = cells
                 .iter()
                 .zip(&self.columns)
@@ -161,6 +167,7 @@ impl Rows {
         Ok(None)
     }
 
+    /// Whether the row is a sum that someone has added in a spreadsheet.
     fn is_total(&self, cells: &[String]) -> bool {
         let label = cells
             .iter()
@@ -172,12 +179,11 @@ impl Rows {
         })
     }
 
-    /// A text in quotes may go on in the next lines.
+    /// The cells of the row that begins with the line `text`. A text in quotes may go on in the
+    /// next lines.
     fn whole_row(&mut self, mut text: String) -> Result<Vec<String>> {
-        let (found, wanted) = (
-            split(&text, self.delimiter, usize::MAX).map(|it| it.0.len()),
-            self.columns.len(),
-        );
+        let found = split(&text, self.delimiter, usize::MAX).map(|(cells, _)| cells.len());
+        let wanted = self.columns.len();
         for _ in 0..MAX_LINES {
             if let Some(cells) = self.cells(&text) {
                 return Ok(cells);
@@ -204,7 +210,10 @@ impl Rows {
 
     fn cells(&self, text: &str) -> Option<Vec<String>> {
         let (wanted, delimiter) = (self.columns.len(), self.delimiter);
-        let is_padding = |rest: &str| rest.chars().all(|it| [delimiter, ' ', '"'].contains(&it));
+        let is_padding = |rest: &str| {
+            rest.chars()
+                .all(|character| [delimiter, ' ', '"'].contains(&character))
+        };
         match split(text, delimiter, wanted) {
             Some((cells, rest)) if rest.is_none_or(is_padding) => {
                 (cells.len() == wanted).then_some(cells)
@@ -213,14 +222,14 @@ impl Rows {
         }
     }
 
-    /// For a text with bare quotes. The other cells are counted from both ends, and it is what remains.
+    /// Splits a row whose text has bare quotes. The other cells are counted from both ends, and the
+    /// text is what remains.
     fn cells_around_text(&self, row: &str) -> Option<Vec<String>> {
-        let (wanted, place) = (
-            self.columns.len(),
-            self.columns
-                .iter()
-                .position(|it| TEXT_COLUMNS.contains(&&**it))?,
-        );
+        let wanted = self.columns.len();
+        let place = self
+            .columns
+            .iter()
+            .position(|name| TEXT_COLUMNS.contains(&name.as_str()))?;
         let (mut cells, rest) = split(row, self.delimiter, place)?;
         let mut after = Vec::from_iter(rest?.rsplitn(wanted - place, self.delimiter));
         let text = after.pop()?.strip_prefix('"')?.strip_suffix('"')?;
@@ -229,7 +238,7 @@ impl Rows {
             after
                 .iter()
                 .rev()
-                .map(|it| it.trim().trim_matches('"').to_owned()),
+                .map(|cell| cell.trim().trim_matches('"').to_owned()),
         );
         (cells.len() == wanted && !text.contains('\n')).then_some(cells)
     }

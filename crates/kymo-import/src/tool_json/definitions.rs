@@ -1,4 +1,5 @@
-//! What the records of one process refer to.
+//! Reads what the records of one process refer to in rocprofv3's JSON: its host, GPUs, kernels,
+//! counters and names.
 
 use indexmap::IndexSet;
 use kymo_store::*;
@@ -6,14 +7,15 @@ use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::capture::Capture;
 use crate::cursor::Cursor;
 use crate::error::Result;
-use crate::gpus::Agent;
+use crate::gpus::{Agent, amd_host};
+use crate::part_builder::PartBuilder;
 
+/// The `type` of an agent that is a GPU.
 const GPU: u64 = 2;
 
-/// An id, bare or in an object of its own.
+/// An id, which the file gives as a number, as hexadecimal text, or in an object of its own.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(from = "Value")]
 pub struct Handle(pub u64);
@@ -22,7 +24,7 @@ impl From<Value> for Handle {
     fn from(value: Value) -> Self {
         let address = value
             .as_str()
-            .and_then(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
+            .and_then(|text| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok());
         Self(
             value["handle"]
                 .as_u64()
@@ -33,6 +35,7 @@ impl From<Value> for Handle {
     }
 }
 
+/// A kernel's name and resources.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Symbol {
@@ -50,31 +53,37 @@ impl Symbol {
     pub fn name(&self) -> &str {
         [&*self.formatted_kernel_name, &self.kernel_name]
             .into_iter()
-            .find(|it| !it.is_empty())
+            .find(|name| !name.is_empty())
             .unwrap_or("[kernel]")
     }
 }
 
+/// A kind of record, and the names of its operations by their numbers.
 #[derive(Deserialize)]
 pub struct Kind {
     pub kind: String,
     pub operations: Vec<String>,
 }
 
+/// The definitions of one process.
 #[derive(Default)]
 pub struct Definitions {
     metadata: Value,
     agents: Vec<Value>,
     code_objects: Vec<Value>,
     sample_totals: Value,
+    /// The kernels, by id.
     pub symbols: FxHashMap<u64, Symbol>,
+    /// The names of the hardware counters, by id.
     pub counters: FxHashMap<u64, String>,
-    /// By their numbers.
+    /// The kinds of record, by number.
     pub kinds: Vec<Kind>,
-    /// By correlation id: an index into `marker_texts`.
+    /// The text of each marker, as an index into `marker_texts`, by its correlation id.
     markers: FxHashMap<u64, usize>,
     marker_texts: IndexSet<String>,
+    /// The text of each sampled instruction, by number.
     pub instructions: Vec<String>,
+    /// The source line of each sampled instruction, by number.
     pub comments: Vec<String>,
 }
 
@@ -83,6 +92,7 @@ fn text(value: &Value) -> &str {
 }
 
 impl Definitions {
+    /// Reads the object of one process, and passes over its records.
     pub fn read(cursor: &mut Cursor) -> Result<Self> {
         let mut all = Self::default();
         cursor.enter(b'{')?;
@@ -96,13 +106,13 @@ impl Definitions {
                     all.symbols = cursor
                         .list()?
                         .into_iter()
-                        .map(|it: Symbol| (it.kernel_id, it))
+                        .map(|symbol: Symbol| (symbol.kernel_id, symbol))
                         .collect()
                 }
-                "counters" => cursor.each(|mut it: Value| {
-                    let name = text(&it["name"]).into();
+                "counters" => cursor.each(|mut value: Value| {
+                    let name = text(&value["name"]).into();
                     all.counters.insert(
-                        Handle::from(it.get_mut("id").map(Value::take).unwrap_or_default()).0,
+                        Handle::from(value.get_mut("id").map(Value::take).unwrap_or_default()).0,
                         name,
                     );
                     Ok(())
@@ -121,10 +131,13 @@ impl Definitions {
                 "buffer_records" => self.kinds = cursor.list()?,
                 "pc_sample_instructions" => self.instructions = cursor.list()?,
                 "pc_sample_comments" => self.comments = cursor.list()?,
-                "marker_api" => cursor.each(|it: Value| {
-                    let index = self.marker_texts.insert_full(text(&it["value"]).into()).0;
+                "marker_api" => cursor.each(|value: Value| {
+                    let index = self
+                        .marker_texts
+                        .insert_full(text(&value["value"]).into())
+                        .0;
                     self.markers
-                        .extend(it["key"].as_u64().map(|key| (key, index)));
+                        .extend(value["key"].as_u64().map(|key| (key, index)));
                     Ok(())
                 })?,
                 _ => cursor.skip()?,
@@ -136,69 +149,50 @@ impl Definitions {
     pub fn marker(&self, correlation: u64) -> Option<&str> {
         self.markers
             .get(&correlation)
-            .map(|it| &*self.marker_texts[*it])
+            .map(|index| &*self.marker_texts[*index])
     }
 
     pub fn host(&self) -> Host {
-        let [
-            name,
-            machine_id,
-            kernel_release,
-            kernel_version,
-            architecture,
-        ] = [
-            "hostname",
-            "machine_id",
-            "release",
-            "version",
-            "hardware_name",
-        ]
-        .map(|key| text(&self.metadata["node"][key]).into());
-        Host {
-            name,
-            machine_id,
-            kernel_release,
-            kernel_version,
-            architecture,
-            clock: String::new(),
-        }
+        amd_host(|key| text(&self.metadata["node"][key]).into())
     }
 
-    pub fn define(&self, capture: &mut Capture) -> ProcessId {
-        let number = |it: &Value| Handle::from(it.clone()).0;
+    /// Adds the process with its GPUs and code objects to the run, and returns its id.
+    pub fn define(&self, builder: &mut PartBuilder) -> ProcessId {
+        let number = |value: &Value| Handle::from(value.clone()).0;
         let words = self.metadata["command"]
             .as_array()
             .into_iter()
             .flatten()
-            .map(|it| text(it).into());
-        let process = capture.add_process(number(&self.metadata["pid"]) as u32, words.collect());
-        capture.lasts(
+            .map(|word| text(word).into());
+        let process = builder.add_process(number(&self.metadata["pid"]) as u32, words.collect());
+        builder.lasts(
             process,
             ["init_time", "fini_time"].map(|key| self.metadata[key].as_u64()),
         );
-        for it in self.agents.iter().filter(|it| it["type"] == GPU) {
+        for described in self.agents.iter().filter(|agent| agent["type"] == GPU) {
             let [vendor, product, architecture] =
-                ["vendor_name", "product_name", "name"].map(|key| text(&it[key]));
+                ["vendor_name", "product_name", "name"].map(|key| text(&described[key]));
             let agent = Agent {
-                node: number(&it["node_id"]),
+                node: number(&described["node_id"]),
                 vendor,
                 product,
                 architecture,
             };
-            capture
-                .gpus
-                .describe(number(&it["id"]), agent.device(|key| it[key].as_u64()));
+            builder.gpus.describe(
+                number(&described["id"]),
+                agent.device(|key| described[key].as_u64()),
+            );
         }
-        for it in &self.code_objects {
+        for object in &self.code_objects {
             let [id, agent, load_base, load_size] =
                 ["code_object_id", "agent_id", "load_base", "load_size"]
-                    .map(|key| number(&it[key]));
-            if let Some(device) = capture.gpus.known(agent, &mut capture.part) {
+                    .map(|key| number(&object[key]));
+            if let Some(device) = builder.gpus.known(agent, &mut builder.part) {
                 let (uri, load_delta) = (
-                    text(&it["uri"]).into(),
-                    it["load_delta"].as_i64().unwrap_or(0),
+                    text(&object["uri"]).into(),
+                    object["load_delta"].as_i64().unwrap_or(0),
                 );
-                capture.part.code_object(
+                builder.part.code_object(
                     process,
                     id,
                     CodeObject {
@@ -213,10 +207,10 @@ impl Definitions {
         }
         let [invalid, dropped] =
             ["invalid_samples", "dropped_samples"].map(|key| number(&self.sample_totals[key]));
-        capture
+        builder
             .part
             .lose_pc_samples(process, PcLosses { invalid, dropped });
-        capture.samples.are_expected = !self.instructions.is_empty();
+        builder.samples.are_expected = !self.instructions.is_empty();
         process
     }
 }

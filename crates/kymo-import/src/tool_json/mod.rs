@@ -1,5 +1,7 @@
-//! Reads rocprofv3's JSON. One cursor runs ahead for a process's definitions, which may stand
-//! anywhere among its records, and another follows for those.
+//! Imports rocprofv3's JSON, which has an object for each process.
+//!
+//! A process's definitions may stand anywhere among its records. So the file is read at two places:
+//! one cursor runs ahead for the definitions, and another follows for the records.
 
 mod definitions;
 mod records;
@@ -9,21 +11,21 @@ use std::path::Path;
 use definitions::Definitions;
 use records::Records;
 
-use super::cursor::Cursor;
-use super::error::Result;
+use crate::cursor::Cursor;
+use crate::error::Result;
 use crate::parts::Parts;
 
 pub const TOP_KEY: &str = "rocprofiler-sdk-tool";
 
-/// At the start of the list of processes.
+/// Opens the file, and moves to the start of the list of processes.
 fn open(path: &Path) -> Result<Cursor> {
     let mut cursor = Cursor::open(path)?;
-    cursor.read(|it| {
-        it.enter(b'{')?;
-        while it.key()?.is_some_and(|key| key != TOP_KEY) {
-            it.skip()?;
+    cursor.read(|cursor| {
+        cursor.enter(b'{')?;
+        while cursor.key()?.is_some_and(|key| key != TOP_KEY) {
+            cursor.skip()?;
         }
-        it.enter(b'[')
+        cursor.enter(b'[')
     })?;
     Ok(cursor)
 }
@@ -32,19 +34,19 @@ pub fn read(path: &Path, parts: &mut Parts) -> Result<()> {
     let (mut ahead, mut behind) = (open(path)?, open(path)?);
     while ahead.read(Cursor::has_item)? {
         let known = ahead.read(Definitions::read)?;
-        parts.add(known.host(), |capture| {
+        parts.add(known.host(), |builder| {
             let mut records = Records {
-                process: known.define(capture),
+                process: known.define(builder),
                 known: &known,
-                capture,
+                builder,
             };
-            behind.read(|it| it.has_item().and_then(|_| records.read(it)))
+            behind.read(|cursor| cursor.has_item().and_then(|_| records.read(cursor)))
         })?;
     }
-    ahead.read(|it| {
-        while it.key()?.is_some() {
-            it.skip()?;
+    ahead.read(|cursor| {
+        while cursor.key()?.is_some() {
+            cursor.skip()?;
         }
-        it.finish()
+        cursor.finish()
     })
 }

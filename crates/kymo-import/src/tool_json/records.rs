@@ -1,16 +1,18 @@
-//! The records of one process.
+//! Reads the records of one process in rocprofv3's JSON: calls, markers, kernels, copies,
+//! allocations, counters and PC samples. The structs have the file's own names for their members.
 
+use kymo_gpu::amd_files::pc_samples::{BitField, HARDWARE_ID, PIPELINE_STATE};
 use kymo_store::*;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::definitions::{Definitions, Handle, Symbol};
-use crate::capture::{Capture, category_of};
 use crate::cursor::{Cursor, text_of};
 use crate::error::Result;
+use crate::gpus::{allocation_category, is_release};
+use crate::part_builder::{PartBuilder, category_of};
 use crate::samples;
-use crate::staging::{Event, Shape};
-use kymo_gpu::amd_files::pc_samples::{BitField, HARDWARE_ID, PIPELINE_STATE};
+use crate::staging::{Event, EventKind};
 
 #[derive(Clone, Copy, Default, Deserialize)]
 struct Triple {
@@ -38,7 +40,7 @@ struct DispatchInfo {
     grid_size: Triple,
 }
 
-/// The members of all kinds that have times.
+/// Any record that has times. Each kind has only some of the members.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Record {
@@ -65,6 +67,7 @@ struct Count {
     value: f64,
 }
 
+/// A dispatch with its hardware counters.
 #[derive(Deserialize)]
 struct Counted {
     #[serde(default)]
@@ -75,16 +78,18 @@ struct Counted {
     records: Vec<Count>,
 }
 
+/// A PC sample, with the number of its instruction.
 #[derive(Deserialize)]
 struct Sampled {
     record: Value,
     inst_index: i64,
 }
 
+/// The reader of one process's records.
 pub struct Records<'a> {
     pub process: ProcessId,
     pub known: &'a Definitions,
-    pub capture: &'a mut Capture,
+    pub builder: &'a mut PartBuilder,
 }
 
 impl Records<'_> {
@@ -103,11 +108,12 @@ impl Records<'_> {
         Ok(())
     }
 
+    /// Reads one of the lists of records, by its key.
     fn read_list(&mut self, list: &str, cursor: &mut Cursor) -> Result<()> {
         if cursor.peek()? != Some(b'[') {
             cursor.skip()
         } else if list.starts_with("pc_sample") {
-            cursor.each(|it| self.sample(&it))
+            cursor.each(|sampled| self.sample(&sampled))
         } else if list == "counter_collection" {
             cursor.each(
                 |Counted {
@@ -128,52 +134,54 @@ impl Records<'_> {
                 },
             )
         } else {
-            cursor.each(|it| self.add(list, &it, &[]))
+            cursor.each(|record| self.add(list, &record, &[]))
         }
     }
 
-    fn add(&mut self, list: &str, it: &Record, counts: &[Count]) -> Result<()> {
-        let Some(times) = it.start_timestamp.zip(it.end_timestamp).map(Into::into) else {
-            self.capture
+    fn add(&mut self, list: &str, record: &Record, counts: &[Count]) -> Result<()> {
+        let Some(times) = record
+            .start_timestamp
+            .zip(record.end_timestamp)
+            .map(Into::into)
+        else {
+            self.builder
                 .leave_out(&format!("{list} record(s) without times"));
             return Ok(());
         };
-        let kind = self.known.kinds.get(it.kind);
+        let kind = self.known.kinds.get(record.kind);
         let operation = kind
-            .and_then(|kind| kind.operations.get(it.operation))
-            .map_or("[unknown]", |it| it);
-        let tid = if it.thread_id == 0 {
-            self.capture.processes[self.process.index()].pid
+            .and_then(|kind| kind.operations.get(record.operation))
+            .map_or("[unknown]", |name| name);
+        let tid = if record.thread_id == 0 {
+            self.builder.processes[self.process.index()].pid
         } else {
-            it.thread_id as u32
+            record.thread_id as u32
         };
-        let (thread, correlation) = (
-            self.capture.thread(self.process, tid),
-            it.correlation_id.internal,
-        );
-        let mut gpu = |agent: Handle| self.capture.gpus.known(agent.0, &mut self.capture.part);
+        let thread = self.builder.thread(self.process, tid);
+        let correlation = record.correlation_id.internal;
+        let mut gpu = |agent: Handle| self.builder.gpus.known(agent.0, &mut self.builder.part);
         let mut event = match list {
             "counter_collection" if counts.is_empty() => return Ok(()),
-            "kernel_dispatch" | "counter_collection" => self.dispatch(it, times),
+            "kernel_dispatch" | "counter_collection" => self.dispatch(record, times),
             "memory_copy" => {
-                let ends = [it.src_agent_id, it.dst_agent_id].map(gpu);
-                self.capture
-                    .copy(self.process, times, ends, it.stream_id.0 as u32, it.bytes)
+                let ends = [record.src_agent_id, record.dst_agent_id].map(gpu);
+                self.builder.copy(
+                    self.process,
+                    times,
+                    ends,
+                    record.stream_id.0 as u32,
+                    record.bytes,
+                )
             }
             "memory_allocation" | "scratch_memory" => {
-                let category = if list == "scratch_memory" {
-                    Category::RocmScratchMemory
-                } else {
-                    Category::RocmMemoryAllocation
-                };
-                let is_release = operation.ends_with("_FREE") || operation.ends_with("_RECLAIM");
+                let category = allocation_category(list == "scratch_memory");
                 let allocation = Allocation {
-                    device: gpu(it.agent_id),
-                    address: it.address.0,
-                    bytes: it.allocation_size,
-                    is_release,
+                    device: gpu(record.agent_id),
+                    address: record.address.0,
+                    bytes: record.allocation_size,
+                    is_release: is_release(operation),
                 };
-                self.capture
+                self.builder
                     .allocation(self.process, times, category, allocation)
             }
             _ => {
@@ -182,18 +190,18 @@ impl Records<'_> {
                     .marker(correlation)
                     .filter(|_| list == "marker_api");
                 let name = (
-                    category_of(kind.map_or(list, |it| &it.kind)),
+                    category_of(kind.map_or(list, |kind| &kind.kind)),
                     text.unwrap_or(operation),
                 );
-                let mut event = self.capture.span(thread, name, times, correlation);
-                let arguments = it.args.as_array().into_iter().flatten();
+                let mut event = self.builder.span(thread, name, times, correlation);
+                let arguments = record.args.as_array().into_iter().flatten();
                 event.arguments = arguments
-                    .map(|it| ["type", "name", "value"].map(|key| text_of(&it[key])))
+                    .map(|argument| ["type", "name", "value"].map(|key| text_of(&argument[key])))
                     .collect();
                 if operation == "roctxProcessRangeA" {
-                    event.shape = Shape::Loose;
+                    event.kind = EventKind::LooseMarker;
                 }
-                return self.capture.add(event);
+                return self.builder.add(event);
             }
         };
         let name = |id: u64| {
@@ -203,8 +211,12 @@ impl Records<'_> {
                 .cloned()
                 .unwrap_or_else(|| format!("counter {id}"))
         };
-        event.add_counts(counts.iter().map(|it| (name(it.counter_id.0), it.value)));
-        self.capture.add(Event {
+        event.add_counts(
+            counts
+                .iter()
+                .map(|count| (name(count.counter_id.0), count.value)),
+        );
+        self.builder.add(Event {
             thread: Some(thread),
             correlation,
             ..event
@@ -212,34 +224,38 @@ impl Records<'_> {
     }
 
     fn dispatch(&mut self, record: &Record, times: [u64; 2]) -> Event {
-        let (it, unknown) = (&record.dispatch_info, Symbol::default());
-        let symbol = self.known.symbols.get(&it.kernel_id).unwrap_or(&unknown);
+        let (info, unknown) = (&record.dispatch_info, Symbol::default());
+        let symbol = self.known.symbols.get(&info.kernel_id).unwrap_or(&unknown);
         let packet = Packet {
-            id: it.dispatch_id,
-            queue: it.queue_id.0 as u32,
+            id: info.dispatch_id,
+            queue: info.queue_id.0 as u32,
             code_object: symbol.code_object_id,
             scalar_registers: symbol.sgpr_count,
             accumulation_registers: symbol.accum_vgpr_count,
             ..Packet::default()
         };
         let dispatch = Dispatch {
-            device: self.capture.gpus.id(it.agent_id.0, &mut self.capture.part),
+            device: self
+                .builder
+                .gpus
+                .id(info.agent_id.0, &mut self.builder.part),
             stream: record.stream_id.0 as u32,
             registers: symbol.arch_vgpr_count,
             static_shared_bytes: symbol.group_segment_size,
-            dynamic_shared_bytes: it
+            dynamic_shared_bytes: info
                 .group_segment_size
                 .saturating_sub(symbol.group_segment_size),
-            local_bytes_per_thread: it.private_segment_size,
+            local_bytes_per_thread: info.private_segment_size,
             packet: Some(packet),
             ..Dispatch::default()
         };
-        let [threads, block] = [it.grid_size, it.workgroup_size].map(|it| [it.x, it.y, it.z]);
-        self.capture.dispatch(
+        let [threads, block] =
+            [info.grid_size, info.workgroup_size].map(|size| [size.x, size.y, size.z]);
+        self.builder.dispatch(
             self.process,
             symbol.name(),
             times,
-            dispatch.with_sizes(threads, block.map(|it| it as u32)),
+            dispatch.with_sizes(threads, block.map(|size| size as u32)),
         )
     }
 
@@ -251,10 +267,15 @@ impl Records<'_> {
         }: &Sampled,
     ) -> Result<()> {
         let Some(time) = it["timestamp"].as_u64() else {
-            self.capture.leave_out("PC sample(s) without times");
+            self.builder.leave_out("PC sample(s) without times");
             return Ok(());
         };
-        let number = |it: &Value| it.as_u64().or(it.as_bool().map(Into::into)).unwrap_or(0);
+        let number = |value: &Value| {
+            value
+                .as_u64()
+                .or(value.as_bool().map(Into::into))
+                .unwrap_or(0)
+        };
         let pick = |all: &[String]| all.get(*inst_index as usize).cloned().unwrap_or_default();
         let instruction = Instruction {
             code_object: number(&it["pc"]["code_object_id"]),
@@ -265,12 +286,12 @@ impl Records<'_> {
         };
         let issue = it.get("wave_issued").map(|is_issued| {
             let names = [&it["inst_type"], &it["snapshot"]["stall_reason"]]
-                .map(|it| it.as_str().unwrap_or("NONE"));
+                .map(|name| name.as_str().unwrap_or("NONE"));
             let issue = samples::issue(
                 number(is_issued) != 0,
                 names,
                 number(&it["wave_cnt"]) as u32,
-                &mut self.capture.part,
+                &mut self.builder.part,
             );
             Issue {
                 pipelines: pack(&it["snapshot"], &PIPELINE_STATE) as u32,
@@ -287,7 +308,7 @@ impl Records<'_> {
             number(&it["dispatch_id"]),
             number(&it["corr_id"]["internal"]),
         );
-        self.capture.add_sample(
+        self.builder.add_sample(
             self.process,
             instruction,
             PcSample {
@@ -303,6 +324,7 @@ impl Records<'_> {
     }
 }
 
+/// Puts the named fields of a hardware register together again.
 fn pack(members: &Value, fields: &[BitField]) -> u64 {
     fields
         .iter()

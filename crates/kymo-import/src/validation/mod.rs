@@ -20,7 +20,8 @@ pub enum Verdict {
     Skipped,
 }
 
-/// Tells each check's verdict and its words to `tell`. An error means that checking cannot go on.
+/// Runs all checks of `rules`, and gives each one's verdict and description to `tell`. An error
+/// means that checking cannot go on.
 ///
 /// `offered` gives the names of this machine's GPU metrics, if they can be found.
 pub fn check(
@@ -31,7 +32,8 @@ pub fn check(
 ) -> Result<(), String> {
     let unreadable = |error| {
         format!(
-            "cannot read {database:?} as a database: {error}. Make one with `kymo export --format rocpd`"
+            "cannot read {database:?} as a database: {error}. Make one with `kymo export \
+             --format rocpd`"
         )
     };
     let (connection, names) = super::query::open(database).map_err(unreadable)?;
@@ -40,7 +42,7 @@ pub fn check(
         offered: LazyCell::new(offered),
         tell,
     };
-    for table in rules.iter().flat_map(|it| &it.required_tables) {
+    for table in rules.iter().flat_map(|file| &file.required_tables) {
         let matching: Vec<_> = names.iter().filter(|name| table.matches(name)).collect();
         if matching.is_empty() {
             checker.judge(false, format!("{table}: there is no such table or view"));
@@ -52,6 +54,7 @@ pub fn check(
     Ok(())
 }
 
+/// Runs the checks on one database.
 struct Checker<'a> {
     connection: Connection,
     offered: LazyCell<Option<Vec<String>>>,
@@ -70,41 +73,46 @@ impl Checker<'_> {
         );
     }
 
+    /// Checks the table or view `name` against the rules for it.
     fn table(&mut self, table: &Table, name: &str) -> Result<(), String> {
-        let shape = self.shape(table, &crate::sqlite::identifier(name));
-        let (Ok(words) | Err(words)) = &shape;
-        self.judge(shape.is_ok(), format!("{name}: {words}"));
-        table
-            .validation_queries
-            .iter()
-            .filter(|_| shape.is_ok())
-            .try_for_each(|query| self.query(query, name))
+        let result = self.columns_and_rows(table, &crate::sqlite::identifier(name));
+        let (Ok(words) | Err(words)) = &result;
+        self.judge(result.is_ok(), format!("{name}: {words}"));
+        if result.is_ok() {
+            for query in &table.validation_queries {
+                self.query(query, name)?;
+            }
+        }
+        Ok(())
     }
 
-    fn shape(&self, table: &Table, quoted: &str) -> Result<String, String> {
+    /// Checks that a table has its columns and enough rows. Either result says what was found.
+    fn columns_and_rows(&self, table: &Table, quoted: &str) -> Result<String, String> {
         let all = self
             .connection
             .prepare(&format!("SELECT * FROM {quoted}"))
-            .map_err(|it| it.to_string())?;
-        let (columns, least) = (Vec::from_iter(all.column_names()), table.min_rows);
+            .map_err(|error| error.to_string())?;
+        let (columns, needed) = (Vec::from_iter(all.column_names()), table.min_rows);
         let missing = Vec::from_iter(
             table
                 .required_columns
                 .iter()
-                .map(|it| &**it)
-                .filter(|it| !columns.contains(it)),
+                .map(|name| &**name)
+                .filter(|name| !columns.contains(name)),
         );
         if !missing.is_empty() {
             return Err(format!("it lacks the column(s) {}", missing.join(", ")));
         }
-        let count = format!("SELECT COUNT(*) FROM (SELECT 1 FROM {quoted} LIMIT {least})");
+        let count = format!("SELECT COUNT(*) FROM (SELECT 1 FROM {quoted} LIMIT {needed})");
         match self
             .connection
             .query_row(&count, [], |row| row.get::<_, i64>(0))
-            .map_err(|it| it.to_string())?
+            .map_err(|error| error.to_string())?
         {
-            rows if rows < least.into() => Err(format!("it has {rows} row(s), and needs {least}")),
-            _ => Ok(format!("it has its columns, and at least {least} row(s)")),
+            rows if rows < needed.into() => {
+                Err(format!("it has {rows} row(s), and needs {needed}"))
+            }
+            _ => Ok(format!("it has its columns, and at least {needed} row(s)")),
         }
     }
 
@@ -116,10 +124,10 @@ impl Checker<'_> {
             ..
         } = query;
         if let Some(metric) = &query.requires
-            && self
-                .offered
-                .as_ref()
-                .is_some_and(|all| all.iter().all(|it| !it.contains(&metric.to_lowercase())))
+            && self.offered.as_ref().is_some_and(|all| {
+                all.iter()
+                    .all(|offered| !offered.contains(&metric.to_lowercase()))
+            })
         {
             (self.tell)(
                 Verdict::Skipped,
@@ -127,10 +135,10 @@ impl Checker<'_> {
             );
             return Ok(());
         }
-        // The name may come from the database.
+        // The name may come from the database, so any but a plain one is quoted.
         let is_plain = name
             .chars()
-            .all(|it| it.is_ascii_alphanumeric() || it == '_');
+            .all(|character| character.is_ascii_alphanumeric() || character == '_');
         let table = if is_plain {
             name.into()
         } else {
@@ -156,6 +164,7 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// The value in the first row of a query: in its column `count`, or else in its first.
     fn value_of(&self, sql: &str) -> Result<Value, Box<dyn std::error::Error>> {
         let mut statement = self.connection.prepare(sql)?;
         if !statement.readonly() {
@@ -170,9 +179,11 @@ impl Checker<'_> {
                 .transpose()?
             {
                 None | Some(ValueRef::Null) => Value::Null,
-                Some(ValueRef::Integer(it)) => it.into(),
-                Some(ValueRef::Real(it)) => it.into(),
-                Some(ValueRef::Text(it) | ValueRef::Blob(it)) => String::from_utf8_lossy(it).into(),
+                Some(ValueRef::Integer(integer)) => integer.into(),
+                Some(ValueRef::Real(real)) => real.into(),
+                Some(ValueRef::Text(bytes) | ValueRef::Blob(bytes)) => {
+                    String::from_utf8_lossy(bytes).into()
+                }
             },
         )
     }

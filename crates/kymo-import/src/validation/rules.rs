@@ -1,4 +1,5 @@
-//! A file of rules. Keys that are not named here are ignored.
+//! Reads a file of AMD's validation rules, which say what a rocpd database must hold. Keys that are
+//! not named here are ignored.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::fmt::{self, Display};
@@ -17,6 +18,7 @@ pub struct Rules {
     pub(super) required_tables: Vec<Table>,
 }
 
+/// The rules for the table or view of one name, or for all whose names have one prefix.
 #[derive(Deserialize)]
 pub struct Table {
     name: Option<String>,
@@ -32,7 +34,7 @@ fn one() -> u32 {
     1
 }
 
-/// Each is checked as it is read, so that an error has the table's line.
+/// Reads the list of tables. Each is checked as it is read, so that an error has the table's line.
 fn named_tables<'a, D: Deserializer<'a>>(source: D) -> Result<Vec<Table>, D::Error> {
     struct Tables;
     impl<'a> de::Visitor<'a> for Tables {
@@ -58,6 +60,7 @@ fn named_tables<'a, D: Deserializer<'a>>(source: D) -> Result<Vec<Table>, D::Err
     source.deserialize_seq(Tables)
 }
 
+/// An SQL query whose result is compared with an expected one.
 #[derive(Deserialize)]
 pub struct Query {
     pub description: String,
@@ -66,6 +69,7 @@ pub struct Query {
     pub expected_result: Value,
     #[serde(default)]
     pub comparison: Comparison,
+    /// A GPU metric without which the check is skipped.
     pub requires: Option<String>,
 }
 
@@ -82,7 +86,7 @@ pub enum Comparison {
 }
 
 impl Rules {
-    /// An error names the file, and the line if it has one.
+    /// Reads a file. An error names it, and the line if there is one.
     pub fn read(path: &Path) -> Result<Self, String> {
         let text = kymo_store::text::read_text(path, MAX_BYTES).map_err(|error| {
             format!("cannot read the rules {path:?}: {error}. Name a file with -r")
@@ -92,7 +96,7 @@ impl Rules {
         })
     }
 
-    /// Whether it checks nothing.
+    /// Whether the file checks nothing.
     pub fn is_empty(&self) -> bool {
         self.required_tables.is_empty()
     }
@@ -104,7 +108,7 @@ impl Table {
             || self
                 .name_prefix
                 .as_ref()
-                .is_some_and(|it| name.starts_with(it))
+                .is_some_and(|prefix| name.starts_with(prefix))
     }
 }
 
@@ -118,7 +122,8 @@ impl Display for Table {
 }
 
 impl Comparison {
-    /// `None` if it needs an order, and the two have none.
+    /// Whether `found` compares with `expected` in this way. `None` if that needs an order, and the
+    /// two have none.
     pub fn holds(self, found: &Value, expected: &Value) -> Option<bool> {
         let order = order(found, expected);
         let is_equal = order == Some(Equal) || found == expected;
@@ -134,7 +139,11 @@ impl Comparison {
 }
 
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
-    let real = |it: &Value| it.as_f64().or(it.as_bool().map(|it| u8::from(it).into()));
+    let real = |value: &Value| {
+        value
+            .as_f64()
+            .or(value.as_bool().map(|flag| u8::from(flag).into()))
+    };
     let (texts, wholes) = (
         left.as_str().zip(right.as_str()),
         left.as_i64().zip(right.as_i64()),

@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use kymo_abi::shared::Header;
-use kymo_store::{Ending, Lap, NameId, Nanos, PartWriter};
+use kymo_store::{Ending, NameId, Nanos, PartWriter, RegionDuration};
 use rustc_hash::FxHashSet;
 
 use super::left_out;
@@ -181,7 +181,7 @@ impl Image {
     }
 
     /// The regions that are running, as if they ended at `time`.
-    pub fn open_regions(&self, time: u64) -> impl Iterator<Item = Lap> {
+    pub fn open_regions(&self, time: u64) -> impl Iterator<Item = RegionDuration> {
         self.stacks()
             .flat_map(move |stack| stack.regions.open_laps(Nanos(time)))
     }

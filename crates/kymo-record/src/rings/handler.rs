@@ -5,7 +5,7 @@
 //! makes no virtual call.
 
 use kymo_abi::runtime::CallInfo;
-use kymo_store::{Lap, NameId, Note, PartWriter, ProcessId};
+use kymo_store::{NameId, Note, PartWriter, ProcessId, RegionDuration};
 
 /// Names from this one up, in [`CallHandler::known_functions`], are placeholders. A call of such a
 /// function leaves the fast path, and goes to [`CallHandler::function_name`].
@@ -42,7 +42,7 @@ pub trait CallHandler {
 
     /// Takes the regions that have ended in one of an image's rings. There are some only while
     /// [`Recording::reports_ended_regions`](crate::recording::Recording) is set.
-    fn regions_ended(&mut self, image: ImageId, ring: usize, ended: &[Lap]);
+    fn regions_ended(&mut self, image: ImageId, ring: usize, ended: &[RegionDuration]);
 }
 
 /// Follows the wrapped calls of one image whose meaning depends on earlier calls.

@@ -13,7 +13,7 @@
 use kymo_abi::record::{LANDING_PAD, RecordKind, RingRecord};
 use kymo_abi::runtime::{CallInfo, FIRST_SLOT, LOWEST_POINTER};
 use kymo_linux::clock::Segment;
-use kymo_store::{Ending, NameId, Nanos, Step};
+use kymo_store::{CallEvent, Ending, NameId, Nanos};
 
 use super::handler::{CallHandler, CallTracker, FIRST_PLACEHOLDER, ImageId};
 use super::memory::{Ring, is_in_future};
@@ -291,7 +291,7 @@ fn take_plain_calls(
             _ => return None,
         };
         let (place, time) = (record.value(), Nanos(clock.time(record)?));
-        (place.wrapping_sub(lowest) < span).then_some(Step { time, name, place })
+        (place.wrapping_sub(lowest) < span).then_some(CallEvent { time, name, place })
     });
     stack.regions.burst(steps) as u64
 }

@@ -13,7 +13,7 @@ use kymo_export::Format;
 use kymo_export::files::export_into_run;
 use kymo_report::terminal::{say, shell_word, warn};
 use kymo_report::{reading, text, units};
-use kymo_store::{Destination, Finish, Purpose, Run, Window};
+use kymo_store::{Destination, FinishOrder, Purpose, Run, TimeRange};
 
 use super::start::Outcome;
 
@@ -90,13 +90,13 @@ impl FinishedRecording<'_> {
     fn is_last_to_end(&self, job: Job, size: u32) -> bool {
         let destination = self.destination;
         let finish = destination.finish((job.id, job.rank), size, self.options.ranks.as_ref());
-        if matches!(finish, Finish::Last) {
+        if matches!(finish, FinishOrder::Last) {
             return true;
         }
         let has_finished = |rank| destination.has_finished(job.id, rank);
         let is_last_present =
             !job.is_launched && destination.ranks_present(job.id).all(has_finished);
-        if matches!(finish, Finish::Between) && !is_last_present {
+        if matches!(finish, FinishOrder::Between) && !is_last_present {
             return false;
         }
 
@@ -177,6 +177,6 @@ fn brief_summary(run: Run, folder: &Path) -> Result<String> {
         ));
         return Ok(text::brief(&run, None));
     }
-    let (run, summary) = reading::summarise(run, Window::ALL, || Ok(Run::open(&[folder])?))?;
+    let (run, summary) = reading::summarise(run, TimeRange::ALL, || Ok(Run::open(&[folder])?))?;
     Ok(text::brief(&run, Some(&summary)))
 }

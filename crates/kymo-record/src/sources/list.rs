@@ -4,7 +4,7 @@
 use std::io;
 
 use kymo_config::Options;
-use kymo_store::{Lap, NameId, PartWriter};
+use kymo_store::{NameId, PartWriter, RegionDuration};
 
 use super::budget::Budget;
 use super::causal::CausalSource;
@@ -165,7 +165,7 @@ impl CallHandler for Sources {
         self.mpi.tracker(image)
     }
 
-    fn regions_ended(&mut self, image: ImageId, ring: usize, ended: &[Lap]) {
+    fn regions_ended(&mut self, image: ImageId, ring: usize, ended: &[RegionDuration]) {
         if let Some(budget) = &mut self.budget {
             budget.charge(image, ring, ended);
         }

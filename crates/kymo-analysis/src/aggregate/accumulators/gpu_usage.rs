@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 
 use kymo_store::{
-    Category, GpuEvent, Nanos, ProcessId, Run, Sample, Span, Stack, State, ThreadId, Transfer,
-    UNRECORDED_GPU_WORK, Window, Work, is_collective_kernel,
+    Category, GpuEvent, Nanos, ProcessId, Run, Sample, Stack, StateSpan, ThreadId, ThreadState,
+    TimeRange, Transfer, UNRECORDED_GPU_WORK, Work, is_collective_kernel,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -51,7 +51,7 @@ pub struct GpuSweeper<'a> {
     /// The edges that have not been swept yet.
     edges: Vec<Edge>,
     /// The times of recent calls that copy, by the number that they share with their copies.
-    copy_calls: FxHashMap<(ProcessId, u64), Window>,
+    copy_calls: FxHashMap<(ProcessId, u64), TimeRange>,
     sweeps: BTreeMap<ProcessId, Sweep>,
     host_work: StackTree<'a>,
 }
@@ -67,8 +67,8 @@ fn classify(work: Work, name: &str) -> Activity {
     }
 }
 
-fn time_of(event: &GpuEvent) -> Window {
-    Window {
+fn time_of(event: &GpuEvent) -> TimeRange {
+    TimeRange {
         from: event.start,
         to: event.end,
     }
@@ -84,7 +84,7 @@ impl GpuSweeper<'_> {
         process: ProcessId,
         activity: Activity,
         thread: Option<ThreadId>,
-        time: Window,
+        time: TimeRange,
     ) {
         let duration = time.to - time.from;
         let is_small = duration < SMALL_KERNEL;
@@ -134,7 +134,7 @@ impl GpuSweeper<'_> {
         stack: Stack,
         time: Nanos,
         length_ns: u64,
-        state: State,
+        state: ThreadState,
     ) {
         if !self.has_kernels {
             return;
@@ -143,7 +143,7 @@ impl GpuSweeper<'_> {
             thread,
             stack,
             micros: u32::try_from(length_ns.div_ceil(1000)).unwrap_or(u32::MAX),
-            is_running: state == State::Running,
+            is_running: state == ThreadState::Running,
         };
         self.edges.push(Edge {
             time,
@@ -206,19 +206,19 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
             sample.stack,
             sample.time,
             sample.weight,
-            State::Running,
+            ThreadState::Running,
         );
     }
 
-    fn span(&mut self, span: &Span, _: WaitSite) {
-        if let (State::Blocked, Some(stack)) = (span.state, span.stack) {
+    fn span(&mut self, span: &StateSpan, _: WaitSite) {
+        if let (ThreadState::Blocked, Some(stack)) = (span.state, span.stack) {
             let middle = Nanos(span.start.0.midpoint(span.end.0));
             self.add_stack(
                 span.thread,
                 stack,
                 middle,
                 (span.end - span.start).0,
-                State::Blocked,
+                ThreadState::Blocked,
             );
         }
     }

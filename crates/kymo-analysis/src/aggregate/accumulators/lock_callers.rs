@@ -2,7 +2,7 @@
 //!
 //! It goes by the stacks of samples and of blocked threads, so it needs no tracing of lock calls.
 
-use kymo_store::{Run, Sample, Span, State};
+use kymo_store::{Run, Sample, StateSpan, ThreadState};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -48,8 +48,8 @@ impl Accumulator<'_> for LockCallers {
         self.add(wait, sample.weight);
     }
 
-    fn span(&mut self, span: &Span, wait: WaitSite) {
-        if span.state == State::Blocked {
+    fn span(&mut self, span: &StateSpan, wait: WaitSite) {
+        if span.state == ThreadState::Blocked {
             self.add(wait, (span.end - span.start).0);
         }
     }

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use kymo_store::{Frame, NameId, Run, Sample, Span, Stacks, State, ThreadId};
+use kymo_store::{Frame, NameId, Run, Sample, Stacks, StateSpan, ThreadId, ThreadState};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -273,13 +273,13 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
         }
     }
 
-    fn span(&mut self, span: &Span, wait: WaitSite) {
+    fn span(&mut self, span: &StateSpan, wait: WaitSite) {
         let duration_ns = (span.end - span.start).0;
         let thread = &mut self.profile.threads[span.thread.index()];
         match span.state {
-            State::Running => thread.running_ns += duration_ns,
-            State::Preempted => thread.preempted_ns += duration_ns,
-            State::Blocked => {
+            ThreadState::Running => thread.running_ns += duration_ns,
+            ThreadState::Preempted => thread.preempted_ns += duration_ns,
+            ThreadState::Blocked => {
                 thread.blocked_ns += duration_ns;
                 if let Some(class) = wait.class {
                     thread.blocked_ns_by_class[class as usize] += duration_ns;
@@ -291,7 +291,7 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
             if span.is_estimated {
                 self.profile.estimated_wait_ns += duration_ns;
             }
-        } else if span.state == State::Blocked {
+        } else if span.state == ThreadState::Blocked {
             self.profile.unknown_wait_ns += duration_ns;
         }
     }

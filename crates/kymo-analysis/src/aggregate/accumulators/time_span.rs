@@ -1,7 +1,7 @@
 //! Notes which time a summary covers: the range that was asked for, and the first and the last
 //! event in it. The events stand in for processes whose own start or end is not known.
 
-use kymo_store::{Nanos, Run, Sample, Span, Window};
+use kymo_store::{Nanos, Run, Sample, StateSpan, TimeRange};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
@@ -23,7 +23,7 @@ pub struct TimeSpan {
 
 impl TimeSpan {
     /// Notes that only the events in `range` were read.
-    pub fn limit_to(&mut self, range: Window) {
+    pub fn limit_to(&mut self, range: TimeRange) {
         self.read_from = range.from;
         self.read_to = range.to;
     }
@@ -50,7 +50,7 @@ impl Accumulator<'_> for TimeSpan {
         self.widen(sample.time, sample.time);
     }
 
-    fn span(&mut self, span: &Span, _: WaitSite) {
+    fn span(&mut self, span: &StateSpan, _: WaitSite) {
         self.widen(span.start, span.end);
     }
 

@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use kymo_store::{DeviceId, NameId, Nanos, Note, ProcessId, Run, Span, State, ThreadId};
+use kymo_store::{DeviceId, NameId, Nanos, Note, ProcessId, Run, StateSpan, ThreadId, ThreadState};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -201,8 +201,8 @@ impl<'a> Accumulator<'a> for IntervalCollector<'a> {
         }
     }
 
-    fn span(&mut self, span: &Span, wait: WaitSite) {
-        if span.state == State::Blocked {
+    fn span(&mut self, span: &StateSpan, wait: WaitSite) {
+        if span.state == ThreadState::Blocked {
             self.intervals.add(Interval::Wait(Wait {
                 start: span.start,
                 end: span.end,

@@ -4,7 +4,7 @@
 
 use std::cmp::Reverse;
 
-use kymo_store::{Lap, NameId};
+use kymo_store::{NameId, RegionDuration};
 use rustc_hash::FxHashMap;
 
 /// The shortest time between two checks. The kernel brings CPU times up to date only at its ticks.
@@ -54,7 +54,7 @@ pub struct Account {
 
 impl Account {
     /// Counts the calls that have ended in one thread.
-    pub fn charge(&mut self, ring: usize, ended: &[Lap]) {
+    pub fn charge(&mut self, ring: usize, ended: &[RegionDuration]) {
         if self.calls_by_thread.len() <= ring {
             self.calls_by_thread.resize(ring + 1, 0);
         }
@@ -117,9 +117,9 @@ mod tests {
     };
     const STEP_NS: u64 = 100_000_000;
 
-    fn calls(name: u32, count: usize) -> Vec<Lap> {
+    fn calls(name: u32, count: usize) -> Vec<RegionDuration> {
         vec![
-            Lap {
+            RegionDuration {
                 name: NameId(name),
                 duration: Nanos(50),
                 is_call: true

@@ -7,16 +7,16 @@ mod account;
 
 use std::hint::black_box;
 
+use account::{Account, Overspending, Prices};
 use kymo_config::{Options, SAMPLE_NS};
 use kymo_linux::{clock, ptrace};
-use kymo_store::{Gap, Lap, NameId, Nanos, PartWriter, Unpatched};
+use kymo_store::{Gap, NameId, Nanos, PartWriter, RegionDuration, Unpatched};
 use rustc_hash::FxHashMap;
 
 use super::functions::FunctionSource;
 use super::python::PythonSource;
 use crate::process::table::Processes;
 use crate::rings::handler::ImageId;
-use account::{Account, Overspending, Prices};
 
 /// A function whose calls take longer than this on average is never given up.
 const MAX_MEAN_NS: u64 = 100_000;
@@ -62,7 +62,7 @@ impl Budget {
     }
 
     /// Charges a program for the calls that have ended in one of its threads' ring buffers.
-    pub fn charge(&mut self, image: ImageId, ring: usize, ended: &[Lap]) {
+    pub fn charge(&mut self, image: ImageId, ring: usize, ended: &[RegionDuration]) {
         self.accounts.entry(image).or_default().charge(ring, ended);
         for lap in ended {
             self.durations.add(*lap);
@@ -180,7 +180,7 @@ struct CallTotals {
 }
 
 impl Durations {
-    fn add(&mut self, lap: Lap) {
+    fn add(&mut self, lap: RegionDuration) {
         let index = lap.name.index();
         if self.0.len() <= index {
             self.0.resize(index + 1, CallTotals::default());

@@ -12,9 +12,8 @@ mod points;
 mod runner;
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use kymo_abi::causal::{CausalNotice, ExperimentState};
@@ -23,7 +22,8 @@ use kymo_abi::message::NoticeKind;
 use kymo_config::{Experiments, Options};
 use kymo_linux::clock;
 use kymo_linux::event_queue::EventQueue;
-use kymo_store::{Gap, TrialStep};
+use kymo_store::{CausalEntry, Gap};
+use runner::Runner;
 
 use super::functions::Planner;
 use super::source::{Source, Start, thread_failed};
@@ -32,15 +32,14 @@ use crate::process::table::Processes;
 use crate::process::target::CommandExit;
 use crate::recording::Recording;
 use crate::shared_file::SharedFile;
-use runner::Runner;
 
 /// The source of experiments. It does nothing unless the command is `kymo causal`.
 pub struct CausalSource {
     /// What is needed to run experiments, until their thread starts.
     prepared: Option<Prepared>,
     running: Option<Running>,
-    queue: EventQueue<TrialStep>,
-    fetched: Vec<TrialStep>,
+    queue: EventQueue<CausalEntry>,
+    fetched: Vec<CausalEntry>,
 }
 
 struct Prepared {

@@ -13,7 +13,7 @@ use kymo_abi::causal::{ExperimentState, MAX_SAMPLES, PERIOD_NS};
 use kymo_config::Experiments;
 use kymo_linux::clock;
 use kymo_linux::event_queue::EventQueue;
-use kymo_store::{Experiment, Gap, Nanos, Progress, TrialStep, fingerprint};
+use kymo_store::{CausalEntry, Experiment, Gap, Nanos, Progress, fingerprint};
 
 use super::address_map::AddressMap;
 use super::gaps::{self, RunFacts};
@@ -72,7 +72,7 @@ pub struct Runner<'a> {
     /// When the program was started.
     start: u64,
     planner: &'a Planner,
-    results: EventQueue<TrialStep>,
+    results: EventQueue<CausalEntry>,
     /// Gets the time of the program's end.
     ended: Receiver<u64>,
     now: Reading,
@@ -92,7 +92,7 @@ impl<'a> Runner<'a> {
         settings: Experiments,
         start: u64,
         planner: &'a Planner,
-        results: EventQueue<TrialStep>,
+        results: EventQueue<CausalEntry>,
         ended: Receiver<u64>,
     ) -> Self {
         Self {
@@ -341,9 +341,9 @@ impl<'a> Runner<'a> {
     }
 
     /// Queues a result for storing, after the new candidates that it may refer to.
-    fn store(&mut self, step: TrialStep) {
+    fn store(&mut self, step: CausalEntry) {
         for candidate in &self.map.candidates[self.stored_candidates..] {
-            self.results.push(TrialStep::Candidate(candidate.clone()));
+            self.results.push(CausalEntry::Candidate(candidate.clone()));
         }
         self.stored_candidates = self.map.candidates.len();
         self.results.push(step);
@@ -364,7 +364,7 @@ impl<'a> Runner<'a> {
             }
         }
         if !counts.is_empty() {
-            self.store(TrialStep::Samples(counts));
+            self.store(CausalEntry::Samples(counts));
         }
         running
     }
@@ -384,6 +384,6 @@ impl<'a> Runner<'a> {
         tracing::debug!(choice.candidate, choice.speedup, "an experiment has ended");
         self.settings.history.add(&choice.candidate, &experiment);
         self.facts.experiments += 1;
-        self.store(TrialStep::Experiment(experiment));
+        self.store(CausalEntry::Experiment(experiment));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kymo_patch::{PatchTarget, Plan};
-use kymo_store::{Category, PartWriter, Point};
+use kymo_store::{Category, CoveragePoint, PartWriter};
 use rustc_hash::FxHashMap;
 
 use super::hit_counters::HitCounters;
@@ -91,7 +91,7 @@ impl CoverageWriter {
             let lines = lines
                 .iter()
                 .map(|SourceLine { file, line }| (part.name(Category::Symbol, file), *line));
-            points.push(Point {
+            points.push(CoveragePoint {
                 module: module_name,
                 address: point.code.start,
                 function,

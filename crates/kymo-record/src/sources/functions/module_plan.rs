@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 
 use kymo_linux::{mapping, proc};
 use kymo_patch::{Plan, TraceStatus};
-use kymo_store::{Category, Declaration, Gap, Module, NameId, PartWriter};
+use kymo_store::{Category, Declaration, Gap, ModuleTracing, NameId, PartWriter};
 use kymo_symbols::CodeFile;
 
 use super::hit_counters::HitCounters;
@@ -53,11 +53,11 @@ impl ModulePlan {
     }
 
     /// Says how well the binary's functions are traced, given whether a process has taken the patches.
-    pub fn describe(&self, is_applied: bool) -> Module {
-        let mut module = Module {
+    pub fn describe(&self, is_applied: bool) -> ModuleTracing {
+        let mut module = ModuleTracing {
             path: self.path.clone(),
             identity: self.build_id.clone(),
-            ..Module::default()
+            ..ModuleTracing::default()
         };
         let not_applied = TraceStatus::Skipped("the patches were not applied".into());
         for function in self

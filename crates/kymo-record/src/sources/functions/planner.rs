@@ -17,7 +17,7 @@ use kymo_abi::runtime::FIRST_SLOT;
 use kymo_config::Options;
 use kymo_linux::{clock, proc};
 use kymo_patch::{PLANNER_VERSION, PatchTarget, Pattern, Plan, Selection};
-use kymo_store::{Gap, Module};
+use kymo_store::{Gap, ModuleTracing};
 use kymo_symbols::CodeFile;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -64,7 +64,7 @@ pub struct Installation {
 #[derive(Default)]
 pub struct Reports {
     /// How well each binary is traced.
-    pub modules: Vec<Module>,
+    pub modules: Vec<ModuleTracing>,
     pub gaps: Vec<Gap>,
     pub probe_costs: Vec<CallCost>,
     pub covered: Vec<CoveredModule>,

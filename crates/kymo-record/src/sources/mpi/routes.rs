@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use indexmap::IndexMap;
-use kymo_store::{Channel, Meetings, SeriesId};
+use kymo_store::{SyncChannel, SyncChannelId, SyncPointSelector};
 use rustc_hash::FxBuildHasher;
 
 /// The most routes or open requests that are kept for a process. A program may use each tag once, and may
@@ -40,7 +40,7 @@ pub struct Route {
     /// The open receives that name this peer and tag, and have no number yet. The oldest is first.
     posted: VecDeque<Posting>,
     /// Where the messages' times are kept, if they are used to align the clocks of two hosts.
-    pub series: Option<SeriesId>,
+    pub series: Option<SyncChannelId>,
 }
 
 impl Route {
@@ -102,7 +102,7 @@ impl Routes {
         &mut self,
         key: RouteKey,
         rank: u32,
-        meetings: &mut Meetings,
+        meetings: &mut SyncPointSelector,
     ) -> Option<&mut Route> {
         let direction = usize::from(key.is_sent);
         if self
@@ -121,7 +121,7 @@ impl Routes {
     }
 
     #[cold]
-    fn add(&mut self, key: RouteKey, rank: u32, meetings: &mut Meetings) -> Option<usize> {
+    fn add(&mut self, key: RouteKey, rank: u32, meetings: &mut SyncPointSelector) -> Option<usize> {
         if self.all.len() >= MAX_ENTRIES {
             return None;
         }
@@ -138,11 +138,15 @@ impl Routes {
 }
 
 /// The series by which a route's messages align clocks.
-pub fn series_of(key: RouteKey, rank: u32, meetings: &mut Meetings) -> Option<SeriesId> {
+pub fn series_of(
+    key: RouteKey,
+    rank: u32,
+    meetings: &mut SyncPointSelector,
+) -> Option<SyncChannelId> {
     let ends = if key.is_sent {
         [rank, key.peer]
     } else {
         [key.peer, rank]
     };
-    meetings.series(Channel::Messages(ends, key.is_sent))
+    meetings.series(SyncChannel::Messages(ends, key.is_sent))
 }

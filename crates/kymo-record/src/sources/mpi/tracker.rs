@@ -6,7 +6,7 @@
 
 use kymo_abi::mpi::MpiStarted;
 use kymo_abi::runtime::{CallInfo, Operation};
-use kymo_store::{Channel, Gap, Meetings, Note, PartWriter, Transmission};
+use kymo_store::{Gap, Note, PartWriter, PeerMessage, SyncChannel, SyncPointSelector};
 use rustc_hash::FxHashMap;
 
 use super::communicators::{Communicator, Communicators, WORLD_ID};
@@ -99,7 +99,7 @@ pub struct MpiTracker {
     posted_receives: u64,
     routes: Routes,
     /// The times of messages and collectives, by which the clocks of different hosts are aligned.
-    meetings: Meetings,
+    meetings: SyncPointSelector,
     has_reported_overflow: bool,
     has_reported_missing_status: bool,
 }
@@ -175,8 +175,11 @@ impl MpiTracker {
                 // Only a collective that no rank can leave before all have come says anything of their clocks.
                 let is_barrier = detail.tag == 1;
                 if is_barrier && !is_inter {
-                    self.meetings
-                        .add(Channel::Communicator(id), call.start_and_end(), call.part);
+                    self.meetings.add(
+                        SyncChannel::Communicator(id),
+                        call.start_and_end(),
+                        call.part,
+                    );
                 }
                 return Some(Note::Collective {
                     communicator: id,
@@ -356,7 +359,7 @@ impl MpiTracker {
             tag,
             communicator,
         } = key;
-        let message = Transmission {
+        let message = PeerMessage {
             peer,
             tag,
             communicator,

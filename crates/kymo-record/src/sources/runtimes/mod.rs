@@ -13,7 +13,7 @@ use kymo_abi::runtime::{
     Annotation, Library, NAME_SLOTS, NameDefinition, RuntimeNotice, ValueKind,
 };
 use kymo_config::Options;
-use kymo_store::{Category, Form, Gap, Note};
+use kymo_store::{Category, Gap, Note, ValueForm};
 
 use super::source::{LibraryCategory, Source};
 use crate::process::messages::{BadMessage, Message, Sender};
@@ -175,10 +175,10 @@ fn annotate(
             .id(Category::Symbol, text, None, &mut recording.part)
     };
     let form = match ValueKind::from_wire(annotation.kind).ok_or(BadMessage::Malformed)? {
-        ValueKind::Signed => Some(Form::Signed),
-        ValueKind::Unsigned => Some(Form::Unsigned),
-        ValueKind::Real => Some(Form::Real),
-        ValueKind::Address => Some(Form::Address),
+        ValueKind::Signed => Some(ValueForm::Signed),
+        ValueKind::Unsigned => Some(ValueForm::Unsigned),
+        ValueKind::Real => Some(ValueForm::Real),
+        ValueKind::Address => Some(ValueForm::Address),
         ValueKind::Text => None,
     };
     let value = if form.is_some() {

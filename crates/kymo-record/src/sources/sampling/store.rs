@@ -4,7 +4,7 @@ use kymo_linux::proc::Task;
 use kymo_sampler::SamplerEvent;
 use kymo_store::{
     Category, Declaration, Frame, FrameKind, LocationId, Observation, Owner, PartWriter, Sample,
-    Span,
+    StateSpan,
 };
 use kymo_symbols::SourceFrame;
 
@@ -32,7 +32,7 @@ pub fn store_event(event: SamplerEvent, processes: &mut Processes, recording: &m
                 pid,
                 tid: span.thread.0,
             }) {
-                recording.add_observation(Observation::Span(Span { thread, ..span }));
+                recording.add_observation(Observation::Span(StateSpan { thread, ..span }));
             }
         }
         SamplerEvent::Reading {

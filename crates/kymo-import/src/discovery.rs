@@ -1,31 +1,38 @@
-//! Finds what to read in the files and folders that were named.
+//! Finds what to import in the files and folders that the user has named.
+//!
+//! rocprofv3 can write the same events in several formats at once. Only the fullest is read, so
+//! that nothing counts twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::csv::{self, Group, Table};
-use super::cursor::Cursor;
-use super::error::{ImportError, Result};
-use super::input::{self, Syntax};
 use super::{chrome, rocpd, tool_json};
+use crate::cursor::Cursor;
+use crate::error::{ImportError, Result};
+use crate::input::{self, Syntax};
 
-/// rocprofv3 writes to `DIR/pmc_N/HOST/`.
+/// How many levels of folders are searched. rocprofv3 writes to `DIR/pmc_N/HOST/`.
 const MAX_DEPTH: usize = 3;
 const EXTENSIONS: [&str; 4] = ["csv", "tsv", "db", "json"];
 
-pub enum Source {
+/// A file to read, by its format, or the CSV tables of one process.
+pub enum TraceFile {
     Database(PathBuf),
     ToolJson(PathBuf),
     Chrome(PathBuf),
     Tables(Group),
 }
 
+/// The files to read, and those that are passed over.
 #[derive(Default)]
-pub struct Sources {
-    pub all: Vec<Source>,
+pub struct FoundFiles {
+    pub all: Vec<TraceFile>,
+    /// The files that are passed over, each with the reason.
     pub skipped: Vec<(PathBuf, String)>,
+    /// The real paths of all files so far, as one may be named twice.
     seen: BTreeSet<PathBuf>,
-    /// By their paths up to the ends of their prefixes. Each process has a prefix of its own.
+    /// rocprofv3's files, by their path up to the end of the prefix that it gives each process.
     outputs: BTreeMap<PathBuf, Output>,
 }
 
@@ -37,7 +44,7 @@ struct Output {
     tables: Vec<(Table, PathBuf)>,
 }
 
-/// Its name without `.gz`, in two parts. The extension is in lower case.
+/// A file's stem and its extension in lower case, without any `.gz`.
 fn split_name(path: &Path) -> (String, String) {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let name = name.strip_suffix(".gz").unwrap_or(&name);
@@ -45,16 +52,17 @@ fn split_name(path: &Path) -> (String, String) {
     (stem.into(), extension.to_lowercase())
 }
 
-impl Sources {
+impl FoundFiles {
+    /// Looks at each of `paths`, and inside those that are folders.
     pub fn find(paths: &[impl AsRef<Path>]) -> Result<Self> {
-        let mut sources = Self::default();
+        let mut found = Self::default();
         for path in paths.iter().map(AsRef::as_ref) {
-            sources.add_named(path).map_err(|it| it.within(path))?;
+            found.add_named(path).map_err(|error| error.within(path))?;
         }
-        std::mem::take(&mut sources.outputs)
-            .into_iter()
-            .for_each(|(prefix, it)| sources.choose(&prefix, it));
-        Ok(sources)
+        for (prefix, output) in std::mem::take(&mut found.outputs) {
+            found.choose(&prefix, output);
+        }
+        Ok(found)
     }
 
     fn add_named(&mut self, path: &Path) -> Result<()> {
@@ -69,14 +77,15 @@ impl Sources {
         } else if self.add_folder(path, MAX_DEPTH)? {
             return Ok(());
         } else {
-            "it is not a Kymo run, and has no rocpd, rocprofv3 or Chrome files. Name a directory that `kymo run` or rocprofv3 wrote"
+            "it is not a Kymo run, and has no rocpd, rocprofv3 or Chrome files. Name a directory \
+             that `kymo run` or rocprofv3 wrote"
         };
         Err(ImportError::new(refusal))
     }
 
-    /// Whether it has any file of a known kind.
+    /// Adds the files in a folder, and returns whether any is of a known kind.
     fn add_folder(&mut self, folder: &Path, depth: usize) -> Result<bool> {
-        let entries = folder.read_dir()?.map(|it| Ok(it?.path()));
+        let entries = folder.read_dir()?.map(|entry| Ok(entry?.path()));
         let mut has_any = false;
         for path in entries.collect::<Result<BTreeSet<_>>>()? {
             let (stem, extension) = split_name(&path);
@@ -88,7 +97,7 @@ impl Sources {
                 false if EXTENSIONS.contains(&&*extension) => self.add_file(&path),
                 _ => continue,
             };
-            if result.map_err(|it| it.within(&path))? {
+            if result.map_err(|error| error.within(&path))? {
                 has_any = true;
             } else if !path.is_dir() {
                 self.skipped
@@ -98,9 +107,11 @@ impl Sources {
         Ok(has_any)
     }
 
-    /// Whether it is of a known kind.
+    /// Adds a file, and returns whether it is of a known kind.
     fn add_file(&mut self, file: &Path) -> Result<bool> {
-        let (syntax, path, (stem, _)) = (input::syntax(file)?, file.to_owned(), split_name(file));
+        let syntax = input::syntax(file)?;
+        let path = file.to_owned();
+        let (stem, _) = split_name(file);
         let real = file.canonicalize()?;
         if !self.seen.insert(real) {
             return Ok(true);
@@ -108,25 +119,22 @@ impl Sources {
         let folder = std::path::absolute(file)?.with_file_name("");
         let key = |prefix: &str| folder.join(format!("{prefix}_"));
         let prefix = stem.strip_suffix("_results").map(key);
-        let output = prefix.map(|it| self.outputs.entry(it).or_default());
+        let output = prefix.map(|prefix| self.outputs.entry(prefix).or_default());
         match syntax {
             Syntax::Other => return Ok(false),
             Syntax::Database if !rocpd::is_rocpd(file)? => return Ok(false),
-            Syntax::Database => match output.filter(|it| it.database.is_none()) {
+            Syntax::Database => match output.filter(|output| output.database.is_none()) {
                 Some(output) => output.database = Some(path),
-                None => self.all.push(Source::Database(path)),
+                None => self.all.push(TraceFile::Database(path)),
             },
             Syntax::Json => match (Cursor::open(file)?.read(is_tool_json)?, output) {
                 (None, _) => return Ok(false),
-                (Some(false), _) => self.all.push(Source::Chrome(path)),
-                (Some(true), None) => self.all.push(Source::ToolJson(path)),
+                (Some(false), _) => self.all.push(TraceFile::Chrome(path)),
+                (Some(true), None) => self.all.push(TraceFile::ToolJson(path)),
                 (Some(true), Some(output)) => {
-                    self.skipped.extend(
-                        output
-                            .json
-                            .replace(path)
-                            .map(|it| (it, "it is there twice".into())),
-                    );
+                    if let Some(earlier) = output.json.replace(path) {
+                        self.skipped.push((earlier, "it is there twice".into()));
+                    }
                 }
             },
             Syntax::Table => match csv::table_of(file)? {
@@ -140,7 +148,7 @@ impl Sources {
                         .entry(key(csv::prefix(&stem)))
                         .or_default()
                         .tables;
-                    match tables.iter().any(|it| split_name(&it.1).0 == stem) {
+                    match tables.iter().any(|(_, other)| split_name(other).0 == stem) {
                         true => self.skipped.push((path, "it is there twice".into())),
                         false => tables.push((table, path)),
                     }
@@ -150,7 +158,7 @@ impl Sources {
         Ok(true)
     }
 
-    /// Takes the fullest format, so that nothing counts twice. Databases have no PC samples.
+    /// Takes the fullest format of one process, and skips the others. Databases have no PC samples.
     fn choose(
         &mut self,
         prefix: &Path,
@@ -160,36 +168,36 @@ impl Sources {
             mut tables,
         }: Output,
     ) {
-        let has_samples = tables.iter().any(|it| it.0 == Table::Samples);
+        let has_samples = tables.iter().any(|(table, _)| *table == Table::Samples);
         let mut rest = Vec::from_iter(
             database
                 .iter()
-                .chain(tables.iter().map(|it| &it.1))
+                .chain(tables.iter().map(|(_, path)| path))
                 .cloned(),
         );
         let source = match (json, database) {
-            (Some(path), _) => Source::ToolJson(path),
+            (Some(path), _) => TraceFile::ToolJson(path),
             (None, Some(path)) if !has_samples => {
-                rest.retain(|it| *it != path);
-                Source::Database(path)
+                rest.retain(|other| *other != path);
+                TraceFile::Database(path)
             }
             _ if tables.is_empty() => return,
             (None, database) => {
                 rest = Vec::from_iter(database);
                 tables.sort();
                 let pid = split_name(prefix).0.trim_end_matches('_').parse().ok();
-                Source::Tables(Group { pid, tables })
+                TraceFile::Tables(Group { pid, tables })
             }
         };
         self.all.push(source);
         self.skipped.extend(
             rest.into_iter()
-                .map(|it| (it, "its events are read in another format".into())),
+                .map(|path| (path, "its events are read in another format".into())),
         );
     }
 }
 
-/// False for a Chrome trace, and `None` for other JSON.
+/// Whether the JSON is rocprofv3's. It is false for a Chrome trace, and `None` for any other.
 fn is_tool_json(cursor: &mut Cursor) -> Result<Option<bool>> {
     if cursor.peek()? == Some(b'[') {
         cursor.enter(b'[')?;

@@ -13,35 +13,42 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use rustc_hash::FxHashMap;
 
-/// About 50 MB.
+use crate::files::partition_number;
+
+/// The rows are written once they have this many cells, which take about 50 MB.
 const MAX_CELLS: usize = 6_000_000;
 
-/// Its name, and those of its columns.
+/// A table's name, and the names of its columns, separated by spaces.
 pub type Table = (&'static str, &'static str);
 
+/// One value of a row.
 #[derive(Clone, Copy)]
 pub enum Cell<'a> {
-    Whole(u64),
+    Integer(u64),
     Real(f64),
     Text(&'a str),
 }
 
+/// The values of one column that have yet to be written.
 enum Column {
-    Whole(Vec<i64>),
+    Integer(Vec<i64>),
     Real(Vec<f64>),
-    /// Indices into the texts.
+    /// Indices into the buffer's texts, as most of those repeat.
     Text(Vec<u32>),
 }
 
-pub struct Store {
+/// The rows of all tables that have yet to be written.
+pub struct RowBuffer {
     folder: PathBuf,
+    /// The columns, by rank and table.
     unwritten: BTreeMap<(i64, Table), Vec<Column>>,
     texts: FxHashMap<String, u32>,
     cells: usize,
+    /// How many batches of files have been written, which numbers the next.
     files: usize,
 }
 
-impl Store {
+impl RowBuffer {
     pub fn new(folder: PathBuf) -> Self {
         Self {
             folder,
@@ -52,28 +59,28 @@ impl Store {
         }
     }
 
-    /// The rows of a table all have the same kinds of cells.
+    /// Adds a row. The rows of a table all have the same kinds of cells.
     pub fn add(&mut self, table: Table, rank: Option<u32>, row: &[Cell]) {
         let empty = |cell: &Cell| match cell {
-            Cell::Whole(_) => Column::Whole(Vec::new()),
+            Cell::Integer(_) => Column::Integer(Vec::new()),
             Cell::Real(_) => Column::Real(Vec::new()),
             Cell::Text(_) => Column::Text(Vec::new()),
         };
         let columns = self
             .unwritten
-            .entry((rank.map_or(-1, i64::from), table))
+            .entry((partition_number(rank), table))
             .or_insert_with(|| row.iter().map(empty).collect());
         for (column, cell) in columns.iter_mut().zip(row) {
             match (column, *cell) {
-                (Column::Whole(all), Cell::Whole(it)) => all.push(it as i64),
-                (Column::Real(all), Cell::Real(it)) => all.push(it),
-                (Column::Text(all), Cell::Text(it)) => {
+                (Column::Integer(all), Cell::Integer(integer)) => all.push(integer as i64),
+                (Column::Real(all), Cell::Real(real)) => all.push(real),
+                (Column::Text(all), Cell::Text(text)) => {
                     let next = self.texts.len() as u32;
                     all.push(
                         self.texts
-                            .get(it)
+                            .get(text)
                             .copied()
-                            .unwrap_or_else(|| *self.texts.entry(it.into()).or_insert(next)),
+                            .unwrap_or_else(|| *self.texts.entry(text.into()).or_insert(next)),
                     );
                 }
                 _ => unreachable!("a column has one kind"),
@@ -92,16 +99,17 @@ impl Store {
 
     pub fn write(&mut self) -> io::Result<()> {
         let mut texts = vec![ByteArray::new(); self.texts.len()];
-        self.texts
-            .drain()
-            .for_each(|(text, index)| texts[index as usize] = text.into_bytes().into());
+        for (text, index) in self.texts.drain() {
+            texts[index as usize] = text.into_bytes().into();
+        }
         for ((rank, (table, names)), columns) in std::mem::take(&mut self.unwritten) {
             let folder = self.folder.join(format!("{table}/rank={rank}"));
             fs::create_dir_all(&folder)?;
             let file = File::create(folder.join(format!("part-{}.parquet", self.files)))?;
             write_file(file, names, &columns, &texts).map_err(io::Error::other)?;
         }
-        (self.cells, self.files) = (0, self.files + 1);
+        self.cells = 0;
+        self.files += 1;
         Ok(())
     }
 }
@@ -113,7 +121,7 @@ fn write_file(
     texts: &[ByteArray],
 ) -> parquet::errors::Result<()> {
     let field = |(name, column): (&str, &Column)| match column {
-        Column::Whole(_) => format!("required int64 {name};"),
+        Column::Integer(_) => format!("required int64 {name};"),
         Column::Real(_) => format!("required double {name};"),
         Column::Text(_) => format!("required binary {name} (STRING);"),
     };
@@ -131,16 +139,21 @@ fn write_file(
             break;
         };
         match column {
-            Column::Whole(all) => out.typed::<Int64Type>().write_batch(all, None, None)?,
-            Column::Real(all) => out.typed::<DoubleType>().write_batch(all, None, None)?,
-            Column::Text(all) => all.chunks(4096).try_fold(0, |_, some| {
-                out.typed::<ByteArrayType>().write_batch(
-                    &Vec::from_iter(some.iter().map(|it| texts[*it as usize].clone())),
-                    None,
-                    None,
-                )
-            })?,
-        };
+            Column::Integer(all) => {
+                out.typed::<Int64Type>().write_batch(all, None, None)?;
+            }
+            Column::Real(all) => {
+                out.typed::<DoubleType>().write_batch(all, None, None)?;
+            }
+            Column::Text(all) => {
+                for indices in all.chunks(4096) {
+                    let batch =
+                        Vec::from_iter(indices.iter().map(|index| texts[*index as usize].clone()));
+                    out.typed::<ByteArrayType>()
+                        .write_batch(&batch, None, None)?;
+                }
+            }
+        }
         out.close()?;
     }
     group.close()?;

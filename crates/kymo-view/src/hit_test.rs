@@ -1,4 +1,6 @@
-//! Finds single events: the one under a click, those at the other ends of its arrows, and the next of a name.
+//! Finds single events for the viewer: the one under a click, those at the other ends of its
+//! arrows, and the next that has a name. An arrow joins a GPU call to its work, or a send to its
+//! receive.
 
 use kymo_analysis::details::{MessageEnd, details, message_ends, note_details, wait_text};
 use kymo_store::*;
@@ -9,33 +11,44 @@ use crate::index::since;
 use crate::items::{Event, Item, scan};
 use crate::tracks::describe;
 
-/// The other end of an arrow is looked for in so many pieces, the nearest first.
-const NEAR_PIECES: usize = 48;
-const MOST_ARROWS: usize = 64;
+/// An event is looked for in this many chunks, the nearest first.
+const NEAR_CHUNKS: usize = 48;
+const MAX_ARROWS: usize = 64;
 
+/// How far `time` is from a span, or zero if it is inside.
 fn distance([start, end]: [u64; 2], time: u64) -> u64 {
     start.saturating_sub(time).max(time.saturating_sub(end))
 }
 
 impl Index {
+    /// The chunks of the wanted kinds that are nearest to `time`.
     fn nearest(&self, is_wanted: impl Fn(ChunkContent) -> bool, time: u64) -> Vec<&IndexedChunk> {
         let mut all = Vec::from_iter(
-            self.pieces
+            self.chunks
                 .iter()
-                .filter(|it| is_wanted(*it.0))
-                .flat_map(|it| it.1),
+                .filter(|(content, _)| is_wanted(**content))
+                .flat_map(|(_, chunks)| chunks),
         );
-        all.sort_by_key(|it| distance([it.start.0, it.end.0], time));
-        all.truncate(NEAR_PIECES);
+        all.sort_by_key(|chunk| distance([chunk.start.0, chunk.end.0], time));
+        all.truncate(NEAR_CHUNKS);
         all
     }
 
-    fn spot(&self, it: &Item, run: &Run) -> Value {
-        let (track, [name, category]) = (self.position(it.track), describe(it.name, run));
-        json!({"track": track, "row": it.row, "start": since(it.start, run), "end": since(it.end, run), "name": name, "category": category})
+    /// An event's place and name, as the page wants them.
+    fn spot(&self, item: &Item, run: &Run) -> Value {
+        let (track, [name, category]) = (self.position(item.track), describe(item.name, run));
+        json!({
+            "track": track,
+            "row": item.row,
+            "start": since(item.start, run),
+            "end": since(item.end, run),
+            "name": name,
+            "category": category,
+        })
     }
 
-    /// The event of a row that is nearest to `time`, with its details and arrows. Null if there is none.
+    /// The event of a row that is nearest to `time`, with its details and arrows. Null if there is
+    /// none.
     pub(crate) fn details(
         &self,
         run: &Run,
@@ -46,15 +59,15 @@ impl Index {
             return Ok(Value::Null);
         };
         let mut best: Option<(u64, Item)> = None;
-        for piece in self.nearest(|it| it == entry.content, time) {
-            // A sample is drawn before its piece begins.
+        for chunk in self.nearest(|content| content == entry.content, time) {
+            // A sample is drawn before its chunk begins.
             if best
                 .as_ref()
-                .is_some_and(|it| it.0 < distance([piece.start.0, piece.end.0], time))
+                .is_some_and(|(away, _)| *away < distance([chunk.start.0, chunk.end.0], time))
             {
                 break;
             }
-            scan(run, piece, &mut |it| {
+            scan(run, chunk, &mut |it| {
                 let own = distance([it.start, it.end], time);
                 // Samples can overlap, and a search asks for the middle of the one that it found.
                 let off_centre = |item: &Item| item.start.midpoint(item.end).abs_diff(time);
@@ -74,12 +87,18 @@ impl Index {
         found["arrows"] = self
             .partners(run, &item)?
             .iter()
-            .map(|(is_target, it)| json!({"isTarget": is_target, "spot": self.spot(it, run)}))
+            .map(|(is_target, partner)| {
+                json!({
+                    "isTarget": is_target,
+                    "spot": self.spot(partner, run),
+                })
+            })
             .collect();
         Ok(found)
     }
 
-    /// A region may end many pieces later.
+    /// Follows a region that goes on beyond its chunk to its end, which may be many chunks later.
+    /// The search is a binary one.
     fn whole(&self, run: &Run, mut item: Item) -> Result<Item> {
         let Event::Region(
             thread,
@@ -92,14 +111,14 @@ impl Index {
         else {
             return Ok(item);
         };
-        let all = &self.pieces[&ChunkContent::Regions(thread)];
-        let mut later = &all[all.partition_point(|it| it.end.0 <= item.end)..];
+        let all = &self.chunks[&ChunkContent::Regions(thread)];
+        let mut later = &all[all.partition_point(|chunk| chunk.end.0 <= item.end)..];
         while let Some(middle) = later.get(later.len() / 2) {
             let mut same = None;
             scan(run, middle, &mut |it| {
-                same = Some(it)
-                    .filter(|it| (it.row, it.start, it.name) == (item.row, item.start, item.name))
-                    .or(same.take())
+                if (it.row, it.start, it.name) == (item.row, item.start, item.name) {
+                    same = Some(it);
+                }
             })?;
             later = if same.is_some() {
                 &later[later.len() / 2 + 1..]
@@ -111,15 +130,20 @@ impl Index {
         Ok(item)
     }
 
-    /// Each with whether the arrow points to it.
+    /// The events at the other ends of an event's arrows, each with whether the arrow points to it.
     fn partners(&self, run: &Run, item: &Item) -> Result<Vec<(bool, Item)>> {
         let mut found = Vec::new();
         match &item.event {
             Event::Gpu(process, own, _) if own.correlation != 0 => {
                 let is_call = own.work == Work::Call;
-                for piece in self.nearest(|it| it == ChunkContent::Gpu(*process), own.start.0) {
-                    scan(run, piece, &mut |it| {
-                        if matches!(it.event, Event::Gpu(_, other, _) if other.correlation == own.correlation && (other.work == Work::Call) != is_call)
+                for chunk in self.nearest(
+                    |content| content == ChunkContent::Gpu(*process),
+                    own.start.0,
+                ) {
+                    scan(run, chunk, &mut |it| {
+                        if let Event::Gpu(_, other, _) = it.event
+                            && other.correlation == own.correlation
+                            && (other.work == Work::Call) != is_call
                         {
                             found.push((is_call, it));
                         }
@@ -133,19 +157,26 @@ impl Index {
                     time: Nanos(time),
                 } in message_ends(notes, *thread, *region, run)
                     .into_iter()
-                    .take(MOST_ARROWS / 8)
+                    .take(MAX_ARROWS / 8)
                 {
                     let (Note::Send(message) | Note::Receive(message)) = note else {
                         continue;
                     };
                     let is_send = matches!(note, Note::Send(_));
-                    let is_peer = |it| matches!(it, ChunkContent::Regions(id) if run.process_of(id).rank == Some(message.peer));
-                    for piece in self.nearest(is_peer, time) {
-                        scan(run, piece, &mut |it| {
+                    let is_peer = |content| match content {
+                        ChunkContent::Regions(thread) => {
+                            run.process_of(thread).rank == Some(message.peer)
+                        }
+                        _ => false,
+                    };
+                    for chunk in self.nearest(is_peer, time) {
+                        scan(run, chunk, &mut |it| {
                             if let Event::Region(thread, region, notes) = &it.event
-                                && message_ends(notes, *thread, *region, run).iter().any(|it| {
-                                    it.id == id && matches!(it.note, Note::Send(_)) != is_send
-                                })
+                                && message_ends(notes, *thread, *region, run)
+                                    .iter()
+                                    .any(|end| {
+                                        end.id == id && matches!(end.note, Note::Send(_)) != is_send
+                                    })
                             {
                                 found.push((is_send, it));
                             }
@@ -155,46 +186,50 @@ impl Index {
             }
             _ => {}
         }
-        found.truncate(MOST_ARROWS);
+        found.truncate(MAX_ARROWS);
         Ok(found)
     }
 
-    /// The first event that starts after `time` and has `text` in its name, in any case. Null if there is none.
+    /// The first event that starts after `time` and has `text` in its name, in any case. Null if
+    /// there is none.
     pub(crate) fn search(&self, run: &Run, text: &str, time: u64) -> Result<Value> {
         let text = text.to_lowercase();
         let matches = Vec::from_iter(
             run.names
                 .iter()
-                .map(|it| it.text.to_lowercase().contains(&text)),
+                .map(|name| name.text.to_lowercase().contains(&text)),
         );
         let has = |is_kind: &dyn Fn(Category) -> bool| {
             run.names
                 .iter()
                 .zip(&matches)
-                .any(|(name, it)| *it && is_kind(name.category))
+                .any(|(name, matches)| *matches && is_kind(name.category))
         };
         let [has_symbol, has_other] = [
             has(&|it| it == Category::Symbol),
             has(&|it| it != Category::Symbol),
         ];
-        let kinds = self.pieces.iter().filter(|it| {
-            if matches!(it.0, ChunkContent::Observations(_)) {
-                has_symbol
-            } else {
-                has_other
+        // Samples have only symbols as names, and other events have none.
+        let mut chunks: Vec<&IndexedChunk> = Vec::new();
+        for (content, of_content) in &self.chunks {
+            let may_match = match content {
+                ChunkContent::Observations(_) => has_symbol,
+                _ => has_other,
+            };
+            if may_match {
+                chunks.extend(of_content.iter().filter(|chunk| chunk.end.0 > time));
             }
-        });
-        let mut pieces = Vec::from_iter(kinds.flat_map(|it| it.1).filter(|it| it.end.0 > time));
-        pieces.sort_by_key(|it| it.start.0);
+        }
+        chunks.sort_by_key(|chunk| chunk.start.0);
         let mut best: Option<Item> = None;
-        for piece in pieces {
-            if best.as_ref().is_some_and(|it| it.start < piece.start.0) {
+        for chunk in chunks {
+            if best.as_ref().is_some_and(|best| best.start < chunk.start.0) {
                 break;
             }
-            scan(run, piece, &mut |it| {
+            scan(run, chunk, &mut |it| {
                 let is_match = matches.get(it.name.index()) == Some(&true)
                     && it.start > time
-                    && (self.window[0]..self.window[1]).contains(&it.start);
+                    && (self.range_shown[0]..self.range_shown[1]).contains(&it.start);
                 if is_match
                     && best
                         .as_ref()
@@ -204,35 +239,41 @@ impl Index {
                 }
             })?;
         }
-        best.map_or(Ok(Value::Null), |it| {
-            Ok(self.spot(&self.whole(run, it)?, run))
+        best.map_or(Ok(Value::Null), |item| {
+            Ok(self.spot(&self.whole(run, item)?, run))
         })
     }
 }
 
+/// The names and values that the page lists for an event.
 fn texts(item: &Item, run: &Run) -> Vec<(String, String)> {
     let text =
         |(key, value): (&str, kymo_analysis::details::Detail)| (key.into(), value.to_string());
     match &item.event {
-        Event::Region(_, it, notes) => {
-            let ending = (it.ending != Ending::Returned)
-                .then(|| ("ending".into(), it.ending.as_str().into()));
+        Event::Region(_, region, notes) => {
+            let ending = (region.ending != Ending::Returned)
+                .then(|| ("ending".into(), region.ending.as_str().into()));
             note_details(notes, run)
                 .into_iter()
                 .map(text)
                 .chain(ending)
                 .collect()
         }
-        Event::Gpu(_, it, arguments) => details(it, run)
+        Event::Gpu(_, event, arguments) => details(event, run)
             .into_iter()
             .map(text)
             .chain(arguments.clone())
             .collect(),
-        Event::Span(it) => Vec::from_iter(wait_text(it, run).map(|it| ("stack".into(), it))),
-        Event::Frame(it) => {
-            let place = it
-                .file
-                .map(|file| ("source".into(), format!("{}:{}", run.text(file), it.line)));
+        Event::StateSpan(span) => {
+            Vec::from_iter(wait_text(span, run).map(|stack| ("stack".into(), stack)))
+        }
+        Event::Frame(frame) => {
+            let place = frame.file.map(|file| {
+                (
+                    "source".into(),
+                    format!("{}:{}", run.text(file), frame.line),
+                )
+            });
             [("kind".into(), "one sample".into())]
                 .into_iter()
                 .chain(place)

@@ -1,36 +1,42 @@
-//! What one host's files hold, on its way into one part of a run.
+//! Gathers the events of one imported file, and writes them as one part of a run.
+//!
+//! A format's reader defines processes and threads here, makes an [`Event`] for each record, and
+//! adds it. The events may come in any order. [`PartBuilder::finish`] sorts and stores them.
 
 use std::collections::BTreeMap;
 
 use kymo_store::*;
 use rustc_hash::FxHashMap;
 
-use super::error::{ImportError, Result};
-use super::gpus::Gpus;
-use super::nesting::Nesting;
-use super::samples::Samples;
-use super::staging::{Event, Shape, Staging};
+use crate::error::{ImportError, Result};
+use crate::gpus::Gpus;
+use crate::nesting::Nesting;
+use crate::samples::Samples;
+use crate::staging::{Event, EventKind, Staging};
 
-/// As nanoseconds since 1970, the year 2116.
+/// A later time is taken for damage. As nanoseconds since 1970, this is the year 2116.
 const MAX_TIME: u64 = 1 << 62;
-/// Each of these is reached within a gigabyte of memory.
+/// This limit and the next ones keep an import within a gigabyte of memory.
 const MAX_PROCESSES: usize = 1 << 16;
 const MAX_COUNTERS: usize = 10_000;
 const MAX_THREADS: usize = 1 << 20;
 const MAX_NAMES: usize = 1 << 21;
 const MAX_NAME_BYTES: usize = 128 << 20;
+/// Each kind of record that is left out gets a gap, up to this many.
+const MAX_LEFT_OUT_KINDS: usize = 20;
 
-pub struct Capture {
+/// One part of the run, while its file is being read.
+pub struct PartBuilder {
     pub part: PartWriter,
     pub gpus: Gpus,
     pub samples: Samples,
-    /// Their times widen with their events.
+    /// The processes and threads so far, by their ids. Their lifetimes widen as their events come.
     pub processes: Vec<Process>,
     pub threads: Vec<Thread>,
     host: Host,
     thread_ids: FxHashMap<(ProcessId, u32), ThreadId>,
     staging: Staging,
-    /// How many there are of each thing that is not imported.
+    /// How many records of each kind have not been imported.
     left_out: BTreeMap<String, u64>,
     events: u64,
 }
@@ -51,56 +57,65 @@ pub fn category_of(word: &str) -> Category {
     ];
     let begins = |start: &str| {
         word.get(..start.len())
-            .is_some_and(|it| it.eq_ignore_ascii_case(start))
+            .is_some_and(|beginning| beginning.eq_ignore_ascii_case(start))
     };
-    let own = Category::ALL.into_iter().find(|it| it.as_str() == word);
-    own.or_else(|| KINDS.iter().find(|it| begins(it.0)).map(|it| it.1))
-        .unwrap_or(Category::Host)
+    let own = Category::ALL
+        .into_iter()
+        .find(|category| category.as_str() == word);
+    own.or_else(|| {
+        KINDS
+            .iter()
+            .find(|(start, _)| begins(start))
+            .map(|(_, category)| *category)
+    })
+    .unwrap_or(Category::Host)
 }
 
-fn shape_of(category: Category) -> Shape {
+fn kind_of(category: Category) -> EventKind {
     use Category::*;
     match category {
         CudaApi | HipApi | HsaApi | Rccl | RocDecode | RocJpeg | HipFile | RocShmem => {
-            Shape::Work(Work::Call)
+            EventKind::Work(Work::Call)
         }
-        Nvtx | Roctx | Nccl => Shape::Marker,
-        _ => Shape::Region,
+        Nvtx | Roctx | Nccl => EventKind::Marker,
+        _ => EventKind::Region,
     }
 }
 
-fn widen((start, end): (&mut u64, &mut Option<Nanos>), [from, to]: [u64; 2]) {
-    (*start, *end) = (from.min(*start), Some(Nanos(to)).max(*end));
+/// Widens a lifetime to include these times.
+fn widen(start: &mut Nanos, end: &mut Option<Nanos>, [from, to]: [u64; 2]) {
+    *start = Nanos(from).min(*start);
+    *end = Some(Nanos(to)).max(*end);
 }
 
-impl Capture {
+impl PartBuilder {
     pub fn new(destination: &Destination, host: Host, launch: u64) -> Result<Self> {
         let mut part = PartWriter::create(destination, host.clone(), Anchor::default(), u64::MAX)?;
         part.launch(Launch {
             id: launch,
             chosen: None,
         });
-        let (gpus, samples, processes, threads, thread_ids, left_out, events) = Default::default();
-        let staging = Staging::new()?;
         Ok(Self {
             part,
-            gpus,
-            samples,
-            processes,
-            threads,
+            gpus: Gpus::default(),
+            samples: Samples::default(),
+            processes: Vec::new(),
+            threads: Vec::new(),
             host,
-            thread_ids,
-            staging,
-            left_out,
-            events,
+            thread_ids: FxHashMap::default(),
+            staging: Staging::new()?,
+            left_out: BTreeMap::new(),
+            events: 0,
         })
     }
 
-    /// One whose times are not known yet.
+    /// Defines a process, whose times follow from its events.
     pub fn add_process(&mut self, pid: u32, arguments: Vec<String>) -> ProcessId {
         let name = arguments
             .first()
-            .map_or(format!("process {pid}"), |it| file_name(it).into());
+            .map_or(format!("process {pid}"), |program| {
+                file_name(program).into()
+            });
         let process = Process {
             pid,
             name,
@@ -115,13 +130,11 @@ impl Capture {
 
     /// Notes that a process was running between these times, as far as they are known.
     pub fn lasts(&mut self, process: ProcessId, times: [Option<u64>; 2]) {
-        let it = &mut self.processes[process.index()];
-        for time in times
-            .into_iter()
-            .flatten()
-            .filter(|it| (1..MAX_TIME).contains(it))
-        {
-            widen((&mut it.start.0, &mut it.end), [time; 2]);
+        let Process { start, end, .. } = &mut self.processes[process.index()];
+        for time in times.into_iter().flatten() {
+            if (1..MAX_TIME).contains(&time) {
+                widen(start, end, [time; 2]);
+            }
         }
     }
 
@@ -140,7 +153,8 @@ impl Capture {
         })
     }
 
-    /// A call, a marker or a region, as its category has it.
+    /// Makes the event for a span on a thread. Its category decides whether it is a GPU call, a
+    /// marker or a region.
     pub fn span(
         &mut self,
         thread: ThreadId,
@@ -153,8 +167,8 @@ impl Capture {
         } else {
             Category::Host
         };
-        let (process, shape) = (self.threads[thread.index()].process, shape_of(category));
-        let correlation = if shape == Shape::Work(Work::Call) {
+        let (process, kind) = (self.threads[thread.index()].process, kind_of(category));
+        let correlation = if kind == EventKind::Work(Work::Call) {
             correlation
         } else {
             0
@@ -162,10 +176,11 @@ impl Capture {
         Event {
             thread: Some(thread),
             correlation,
-            ..Event::new(process, self.part.name(category, name), times, shape)
+            ..Event::new(process, self.part.name(category, name), times, kind)
         }
     }
 
+    /// Makes the event for one execution of a kernel.
     pub fn dispatch(
         &mut self,
         process: ProcessId,
@@ -173,19 +188,18 @@ impl Capture {
         times: [u64; 2],
         it: Dispatch,
     ) -> Event {
-        let (id, order) = (
-            self.part
-                .name(Category::KERNELS[self.gpus.vendor(it.device)], name),
-            it.packet.map_or(0, |it| it.id),
-        );
+        let category = Category::KERNELS[self.gpus.vendor(it.device)];
+        let id = self.part.name(category, name);
+        let order = it.packet.map_or(0, |packet| packet.id);
         self.samples.note_dispatch((process, order), name);
         Event {
             order,
-            ..Event::new(process, id, times, Shape::Work(Work::Dispatch(it)))
+            ..Event::new(process, id, times, EventKind::Work(Work::Dispatch(it)))
         }
     }
 
-    /// `ends` has its source and its destination, of which `None` is the host.
+    /// Makes the event for a copy. `ends` has its source and its destination, of which `None` is
+    /// the host.
     pub fn copy(
         &mut self,
         process: ProcessId,
@@ -198,7 +212,7 @@ impl Capture {
         let device = destination
             .or(source)
             .unwrap_or_else(|| self.gpus.any(&mut self.part));
-        let it = Transfer {
+        let transfer = Transfer {
             device,
             stream,
             source,
@@ -208,10 +222,11 @@ impl Capture {
         };
         let name = self
             .part
-            .name(Category::COPIES[self.gpus.vendor(device)], it.name());
-        Event::new(process, name, times, Shape::Work(Work::Copy(it)))
+            .name(Category::COPIES[self.gpus.vendor(device)], transfer.name());
+        Event::new(process, name, times, EventKind::Work(Work::Copy(transfer)))
     }
 
+    /// Makes the event for an allocation or a release of memory.
     pub fn allocation(
         &mut self,
         process: ProcessId,
@@ -223,10 +238,11 @@ impl Capture {
             process,
             self.part.name(category, &it.name(category)),
             times,
-            Shape::Work(Work::Allocation(it)),
+            EventKind::Work(Work::Allocation(it)),
         )
     }
 
+    /// Adds one reading of a counter.
     pub fn add_reading(
         &mut self,
         process: ProcessId,
@@ -240,35 +256,37 @@ impl Capture {
                 "it has over {MAX_COUNTERS} counters"
             )));
         }
-        let shape = Shape::Reading(id, owner, value);
-        self.add(Event::new(process, NameId(0), [time; 2], shape))
+        let kind = EventKind::Reading(id, owner, value);
+        self.add(Event::new(process, NameId(0), [time; 2], kind))
     }
 
+    /// Adds an event, unless the file is past one of the limits.
     pub fn add(&mut self, event: Event) -> Result<()> {
         let times = [event.start, event.end];
         if event.end < event.start {
             self.leave_out("event(s) that end before they start");
             return Ok(());
         }
-        for (count, most, what) in [
+        for (count, limit, what) in [
             (self.processes.len(), MAX_PROCESSES, "processes"),
             (self.threads.len(), MAX_THREADS, "threads"),
             (event.name.index(), MAX_NAMES, "names"),
             (self.part.name_bytes(), MAX_NAME_BYTES, "bytes of names"),
         ] {
-            if count > most {
+            if count > limit {
                 return Err(ImportError::past_limit(format_args!(
-                    "it has over {most} {what}"
+                    "it has over {limit} {what}"
                 )));
             }
         }
         self.count(event.process, times)?;
-        if let Some(it) = event.thread.map(|id| &mut self.threads[id.index()]) {
-            widen((&mut it.start.0, &mut it.end), times);
+        if let Some(thread) = event.thread.map(|id| &mut self.threads[id.index()]) {
+            widen(&mut thread.start, &mut thread.end, times);
         }
         self.staging.add(&event)
     }
 
+    /// Adds a sample of a GPU's instructions.
     pub fn add_sample(
         &mut self,
         process: ProcessId,
@@ -281,6 +299,7 @@ impl Capture {
         Ok(())
     }
 
+    /// Counts a record, and widens the lifetime of its process to include it.
     fn count(&mut self, process: ProcessId, times: [u64; 2]) -> Result<()> {
         if times[1] >= MAX_TIME {
             return Err(ImportError::damaged(format_args!(
@@ -288,15 +307,15 @@ impl Capture {
                 times[1]
             )));
         }
-        let it = &mut self.processes[process.index()];
-        widen((&mut it.start.0, &mut it.end), times);
+        let Process { start, end, .. } = &mut self.processes[process.index()];
+        widen(start, end, times);
         self.events += 1;
         Ok(())
     }
 
-    /// Counts one more of something that runs have no place for.
+    /// Counts a record that runs have no place for. `what` names its kind, for a gap.
     pub fn leave_out(&mut self, what: &str) {
-        let key = if self.left_out.len() < 20 || self.left_out.contains_key(what) {
+        let key = if self.left_out.len() < MAX_LEFT_OUT_KINDS || self.left_out.contains_key(what) {
             what
         } else {
             "other record(s)"
@@ -304,7 +323,7 @@ impl Capture {
         *self.left_out.entry(key.into()).or_default() += 1;
     }
 
-    /// Returns how many records it has taken.
+    /// Stores all events, closes the part, and returns how many records it has taken.
     pub fn finish(mut self) -> Result<u64> {
         let [start, end] = self.define_owners();
         // The files do not say what time of day their clock showed.
@@ -321,9 +340,9 @@ impl Capture {
         } = self;
         part.restart(self.host, anchor(start));
         for (what, count) in self.left_out {
-            part.gap(format!(
-                "The import left out {count} {what}. The original file still has them"
-            ));
+            let text =
+                format!("The import left out {count} {what}. The original file still has them");
+            part.add_gap(Gap::counted("not_imported", count, text));
         }
         let (mut signatures, mut nesting) = (Signatures::default(), Nesting::new(ProcessId(0)));
         staging.drain(|event| {
@@ -343,56 +362,48 @@ impl Capture {
         if let Some(Stop::Failed(cause)) = part.stop() {
             return Err(unwritable(cause));
         }
-        part.close(anchor(end)).map_err(|it| unwritable(&it))?;
+        part.close(anchor(end))
+            .map_err(|error| unwritable(&error))?;
         Ok(self.events)
     }
 
-    /// Gives the processes and threads their final times, and returns the span of all.
+    /// Gives the processes and threads their final times, and returns the start and the end of all.
     fn define_owners(&mut self) -> [u64; 2] {
-        let end = self
-            .processes
-            .iter()
-            .filter_map(|it| it.end.map(u64::from))
-            .max()
-            .unwrap_or(0);
+        let ends = self.processes.iter().filter_map(|process| process.end);
+        let end = ends.max().unwrap_or(Nanos::ZERO);
         let start = self
             .processes
             .iter()
-            .map(|it| it.start.0)
-            .fold(end, u64::min);
+            .map(|process| process.start)
+            .fold(end, Nanos::min);
         let mut has_thread = vec![false; self.processes.len()];
-        self.threads
-            .iter()
-            .for_each(|it| has_thread[it.process.index()] = true);
+        for thread in &self.threads {
+            has_thread[thread.process.index()] = true;
+        }
         for (id, has_thread) in (0..).zip(has_thread) {
-            let it = &mut self.processes[id as usize];
-            let life = it.end.map(u64::from).map_or((start, Some(start)), |_| {
-                (it.start.0, it.end.map(u64::from))
-            });
-            (it.start, it.end) = (Nanos(life.0), life.1.map(Nanos));
-            if it.arguments.is_empty() {
-                it.arguments.push(it.name.clone());
+            let process = &mut self.processes[id as usize];
+            if process.end.is_none() {
+                (process.start, process.end) = (start, Some(start));
             }
-            self.part.update_process(ProcessId(id), it);
-            let pid = it.pid;
+            if process.arguments.is_empty() {
+                process.arguments.push(process.name.clone());
+            }
+            self.part.update_process(ProcessId(id), process);
+            let pid = process.pid;
             if !has_thread {
                 self.thread(ProcessId(id), pid);
             }
         }
-        for (id, it) in (0..).zip(&mut self.threads) {
-            let process = &self.processes[it.process.index()];
-            let life = it
-                .end
-                .map(u64::from)
-                .map_or((process.start.0, process.end.map(u64::from)), |_| {
-                    (it.start.0, it.end.map(u64::from))
-                });
-            (it.start, it.end) = (Nanos(life.0), life.1.map(Nanos));
-            if it.name.is_empty() {
-                it.name.clone_from(&process.name);
+        for (id, thread) in (0..).zip(&mut self.threads) {
+            let process = &self.processes[thread.process.index()];
+            if thread.end.is_none() {
+                (thread.start, thread.end) = (process.start, process.end);
             }
-            self.part.update_thread(ThreadId(id), it);
+            if thread.name.is_empty() {
+                thread.name.clone_from(&process.name);
+            }
+            self.part.update_thread(ThreadId(id), thread);
         }
-        [start, end]
+        [start.0, end.0]
     }
 }

@@ -1,9 +1,14 @@
-//! Just enough of the protobuf encoding.
+//! Encodes protobuf fields straight into a buffer.
+//!
+//! A trace has a packet for each of millions of events. A library would first build each packet as
+//! a tree of structs, and then walk it twice.
 
+/// Protobuf's wire types.
 const VARINT: u32 = 0;
 const FIXED64: u32 = 1;
 const DELIMITED: u32 = 2;
 
+/// The bytes that have been encoded. Each method appends one field, by its number.
 #[derive(Default)]
 pub struct Encoder(pub Vec<u8>);
 
@@ -38,7 +43,8 @@ impl Encoder {
         self
     }
 
-    /// Most messages are short, so one byte is left for the length, and widened if need be.
+    /// Appends a nested message, whose fields `fill` appends. Most messages are short, so one byte
+    /// is left for the length, and widened if need be.
     #[inline(always)]
     pub fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
         self.key(field, DELIMITED);
