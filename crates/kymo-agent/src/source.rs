@@ -1,7 +1,8 @@
 //! The [`Source`] trait. A *source* records one kind of data, such as GPU work or Python's calls.
 //!
-//! Each source has a folder, and a line in [`crate::sources::ALL`]. It keeps its state in statics and
-//! in thread-local variables of its own, and sends its messages with [`crate::core::thread::send`].
+//! Each source has a folder, and a line in [`crate::sources::ALL`]. It keeps its state in statics
+//! and in thread-local variables of its own, and sends its messages with
+//! [`crate::core::thread::send`].
 
 use crate::loader::elf::Module;
 use crate::runtimes::table::Table;

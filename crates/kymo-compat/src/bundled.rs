@@ -1,4 +1,5 @@
-//! The files that the binary carries, each after its path.
+//! The files that are built into Kymo's binary for `kymo compat install`: headers, libraries, CMake
+//! packages and Python packages that stand in for AMD's.
 
 macro_rules! carried {
     ($folder:expr, $($path:literal),*) => {
@@ -6,6 +7,7 @@ macro_rules! carried {
     };
 }
 
+/// A list of files, each as its path and its contents.
 pub type Files = &'static [(&'static str, &'static [u8])];
 
 pub const HEADERS: Files = carried!(

@@ -11,14 +11,14 @@ use kymo_export::{ExportFilter, Format};
 use kymo_store::Run;
 use serde_json::Value;
 
-/// A `metadata.json` of a large program has some megabytes.
+/// The largest file that is read. A `metadata.json` of a large program has some megabytes.
 const MAX_BYTES: u64 = 16 << 20;
-/// Of JSON or XML. A value takes far more memory than text.
+/// The most values in a JSON or XML file. A parsed value takes far more memory than its text.
 pub const MAX_VALUES: usize = 200_000;
-/// Finding one's place takes a pass through the file.
+/// The most settings in a file. Finding the line of each takes a pass through the file.
 const MAX_SETTINGS: usize = 4096;
 
-/// A file's text, in any usual encoding, with line feeds for its line ends.
+/// A file's text, with line feeds for its line ends, and its path for messages.
 pub struct Text {
     pub path: String,
     pub text: String,
@@ -42,11 +42,11 @@ impl Text {
         Ok(Self::new(path, &text))
     }
 
-    /// Fails if the file's `count` of `things` is over `most`.
-    pub fn limit(&self, count: usize, most: usize, things: &str) -> Result<()> {
+    /// Fails if the file's `count` of `things` is over `max`.
+    pub fn limit(&self, count: usize, max: usize, things: &str) -> Result<()> {
         ensure!(
-            count <= most,
-            "{}:1: it has over {most} {things}. Keep fewer",
+            count <= max,
+            "{}:1: it has over {max} {things}. Keep fewer",
             self.path
         );
         Ok(())
@@ -56,21 +56,24 @@ impl Text {
         self.limit(count, MAX_SETTINGS, "settings")
     }
 
-    /// Each line without its comment, after its place.
+    /// Each line that is not empty without its comment, after its place as `FILE:LINE`.
     pub fn lines(&self) -> impl Iterator<Item = (String, &str)> {
         let lines = (1..).zip(self.text.lines()).map(|(number, line)| {
             let begins_word =
                 |at: &usize| line[..*at].chars().last().is_none_or(char::is_whitespace);
-            let comment = line.match_indices('#').map(|it| it.0).find(begins_word);
+            let comment = line
+                .match_indices('#')
+                .map(|(start, _)| start)
+                .find(begins_word);
             (
                 format!("{}:{number}", self.path),
                 line[..comment.unwrap_or(line.len())].trim(),
             )
         });
-        lines.filter(|it| !it.1.is_empty())
+        lines.filter(|(_, line)| !line.is_empty())
     }
 
-    /// Its keys are in lower case.
+    /// Parses the file as JSON, and puts its keys in lower case.
     pub fn json(&self) -> Result<Value> {
         self.limit(
             self.text.matches(['{', '[', ',']).count(),
@@ -83,13 +86,14 @@ impl Text {
         Ok(with_plain_keys(parsed))
     }
 
-    /// The file and line of the last of `keys` in JSON or YAML. Each is looked for after the one before.
+    /// The place, as `FILE:LINE`, of the last of `keys` in JSON or YAML. Each key is looked for
+    /// after the one before.
     pub fn place_of(&self, keys: &[&str]) -> String {
         let text = self.text.to_ascii_lowercase();
         let end_of = |start: usize, key: &&str| {
             let is_key = |end: &usize| {
-                let is_inside_word =
-                    text[..end - key.len()].ends_with(|it: char| it.is_alphanumeric() || it == '_');
+                let is_inside_word = text[..end - key.len()]
+                    .ends_with(|character: char| character.is_alphanumeric() || character == '_');
                 !is_inside_word
                     && text[*end..]
                         .trim_start_matches([' ', '\t', '"', '\''])
@@ -97,7 +101,7 @@ impl Text {
             };
             text[start..]
                 .match_indices(key)
-                .map(|it| start + it.0 + key.len())
+                .map(|(offset, _)| start + offset + key.len())
                 .find(is_key)
                 .unwrap_or(start)
         };
@@ -110,21 +114,25 @@ impl Text {
     }
 }
 
+/// The same value, with all keys trimmed and in lower case.
 pub fn with_plain_keys(value: Value) -> Value {
     match value {
         Value::Object(all) => all
             .into_iter()
-            .map(|(key, it)| (key.trim().to_lowercase(), with_plain_keys(it)))
+            .map(|(key, child)| (key.trim().to_lowercase(), with_plain_keys(child)))
             .collect(),
         Value::Array(all) => all.into_iter().map(with_plain_keys).collect(),
         other => other,
     }
 }
 
-/// With what looks like a secret masked in each text, as it is in a run.
+/// The same value, with anything that looks like a secret masked, as it is in a run.
 pub fn masked(value: Value) -> Value {
     match value {
-        Value::Object(all) => all.into_iter().map(|(key, it)| (key, masked(it))).collect(),
+        Value::Object(all) => all
+            .into_iter()
+            .map(|(key, child)| (key, masked(child)))
+            .collect(),
         // A list of words may be a command, in which a flag tells that the next word is secret.
         Value::Array(all) if all.iter().all(Value::is_string) => {
             let words = Vec::from_iter(all.iter().filter_map(Value::as_str));
@@ -154,21 +162,21 @@ pub fn cannot_write(path: &Path, cause: impl std::fmt::Display) -> anyhow::Error
     anyhow!("cannot write {path:?}: {cause}. Check the folder's permissions and free space")
 }
 
-/// Returns that folder.
+/// Makes the folder that holds `path`, and returns it.
 pub fn make_parent(path: &Path) -> Result<&Path> {
     let folder = path
         .parent()
-        .filter(|it| *it != Path::new(""))
+        .filter(|parent| *parent != Path::new(""))
         .unwrap_or(Path::new("."));
     fs::create_dir_all(folder).map_err(|error| cannot_write(folder, error))?;
     Ok(folder)
 }
 
-/// `fill` is given an empty file, which then replaces `path`.
+/// Has `fill` write an empty file, which then replaces `path` and has the permissions `mode`.
 pub fn replace(path: &Path, mode: u32, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     make_parent(path)?;
     // A device or a pipe, such as /dev/null, is written to and stays.
-    if path.metadata().is_ok_and(|it| !it.is_file()) {
+    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
         return fill(path).map_err(|error| cannot_write(path, error));
     }
     let write = || -> Result<()> {
@@ -193,20 +201,21 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     write_with(path, |out| out.write_all(contents.as_ref()))
 }
 
-pub fn export(run: &Run, sieve: &ExportFilter, format: Format, path: &Path) -> Result<()> {
+pub fn export(run: &Run, filter: &ExportFilter, format: Format, path: &Path) -> Result<()> {
     replace(path, 0o666, |staged| {
         // A device or a pipe is written to directly, and must stay.
         let _on_signal = (staged != path).then(|| kymo_export::RemoveOnSignal::new(staged));
-        Ok(kymo_export::export_filtered(run, sieve, format, staged)?)
+        Ok(kymo_export::export_filtered(run, filter, format, staged)?)
     })
 }
 
-/// It has at least one word.
+/// The command line of a running process. It has at least one word, which is empty if the process
+/// cannot be read.
 pub fn command_of(pid: u32) -> Vec<OsString> {
     let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let words = words
         .strip_suffix(&[0])
         .unwrap_or(&words)
-        .split(|it| *it == 0);
-    words.map(|it| OsString::from_vec(it.into())).collect()
+        .split(|byte| *byte == 0);
+    words.map(|word| OsString::from_vec(word.into())).collect()
 }

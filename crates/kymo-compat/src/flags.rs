@@ -1,5 +1,5 @@
-//! Command lines as AMD's tools read them. clap cannot: `-MI` is one flag and `-PT` two, though
-//! each of those may take a value.
+//! Parses command lines as AMD's tools do, from a table of flags. clap cannot do that: `-MI` is one
+//! flag and `-PT` two, though each of those may take a value.
 
 use std::ffi::OsString;
 
@@ -8,18 +8,21 @@ use kymo_patch::Pattern;
 
 use crate::words::{self, boolean, items, nearest, one_of};
 
-/// A line of a table of flags.
+/// One flag of a tool, from a line of its table.
 #[derive(Clone)]
 pub struct Flag {
     pub names: Vec<String>,
-    /// Such as `PATH [PREFIX]`, `REGEX...` or `[{on,off}]`. `BOOL`, `N`, `REGEX` and choices are checked.
+    /// The values that it takes, such as `PATH [PREFIX]`, `REGEX...` or `[{on,off}]`. `BOOL`, `N`,
+    /// `REGEX` and choices are checked.
     pub takes: &'static str,
-    /// The settings that it stands for, or `!` if it has no effect, or nothing if its tool reads it.
+    /// The settings that it stands for, or `!` if it has no effect, or nothing if its tool reads
+    /// it.
     pub effect: &'static str,
     /// With `!`, the reason.
     pub help: &'static str,
 }
 
+/// Reads a table of flags.
 pub fn table(text: &'static str) -> Vec<Flag> {
     let flag = |[names, takes, effect, help]: [&'static str; 4]| Flag {
         names: items(names).map(Into::into).collect(),
@@ -30,21 +33,21 @@ pub fn table(text: &'static str) -> Vec<Flag> {
     words::rows(text).map(flag).collect()
 }
 
-/// A flag that was used.
+/// One use of a flag, with its values.
 #[derive(Clone)]
-pub struct Given {
+pub struct GivenFlag {
     pub flag: Flag,
-    /// As it was spelled, or its file and line.
+    /// How a message names this use: as it was spelled, or by its file and line.
     pub place: String,
     pub values: Vec<String>,
 }
 
 impl Flag {
-    /// The first long one.
+    /// The flag's first long name.
     pub fn name(&self) -> &str {
         self.names
             .iter()
-            .find(|it| it.starts_with("--"))
+            .find(|name| name.starts_with("--"))
             .unwrap_or(&self.names[0])
     }
 
@@ -52,7 +55,7 @@ impl Flag {
         self.takes.contains("...")
     }
 
-    /// What its value number `index` is, if it takes so many.
+    /// The kind of the flag's value number `index`, if it takes so many.
     fn kind(&self, index: usize) -> Option<&'static str> {
         let mut kinds = self.takes.split_whitespace();
         let kind = kinds
@@ -62,14 +65,14 @@ impl Flag {
         Some(kind.trim_matches(['[', ']', '.']))
     }
 
-    /// Checks `words`, and gives each value one spelling.
-    pub fn with(&self, words: &[String], place: &str) -> Result<Given> {
-        let least = self
+    /// A use of this flag with the values `words`, which are checked and given one spelling each.
+    pub fn with(&self, words: &[String], place: &str) -> Result<GivenFlag> {
+        let min = self
             .takes
             .split_whitespace()
-            .filter(|it| !it.starts_with('['))
+            .filter(|kind| !kind.starts_with('['))
             .count();
-        ensure!(words.len() >= least, "{place} needs {}", self.takes);
+        ensure!(words.len() >= min, "{place} needs {}", self.takes);
         let mut values = Vec::new();
         for (index, word) in words.iter().enumerate() {
             let kind = self
@@ -83,7 +86,7 @@ impl Flag {
         if values.is_empty() && self.takes == "[BOOL]" {
             values.push(true.to_string());
         }
-        Ok(Given {
+        Ok(GivenFlag {
             flag: self.clone(),
             place: place.into(),
             values,
@@ -100,10 +103,12 @@ impl Flag {
     }
 
     fn check(&self, kind: &str, word: &str) -> Result<Vec<String>> {
-        let choices = kind.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
+        let choices = kind
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'));
         Ok(match (kind, choices) {
             (_, Some(choices)) if self.is_list() => items(word)
-                .map(|it| Ok(one_of(it, choices)?.into()))
+                .map(|item| Ok(one_of(item, choices)?.into()))
                 .collect::<Result<_>>()?,
             (_, Some(choices)) => vec![one_of(word, choices)?.into()],
             ("BOOL", _) => {
@@ -134,41 +139,41 @@ impl Flag {
     }
 }
 
-impl Given {
-    /// As it can be written again.
+impl GivenFlag {
+    /// The flag and its values, as they can be passed to the tool again.
     pub fn words(&self) -> impl Iterator<Item = OsString> {
         [self.flag.name()]
             .into_iter()
-            .chain(self.values.iter().map(|it| &**it))
+            .chain(self.values.iter().map(|value| &**value))
             .map(Into::into)
     }
 }
 
-/// A command line that has been read.
+/// A command line that has been parsed.
 #[derive(Clone)]
-pub struct Line {
+pub struct CommandLine {
+    /// All flags that the tool has.
     pub flags: Vec<Flag>,
-    pub given: Vec<Given>,
+    pub given: Vec<GivenFlag>,
     /// The command, or whatever else belongs to no flag.
     pub rest: Vec<OsString>,
 }
 
 fn is_flag(word: &str) -> bool {
-    let after = word.strip_prefix('-').and_then(|it| it.chars().next());
-    after.is_some_and(|it| !it.is_ascii_digit() && it != '.')
+    let after = word.strip_prefix('-').and_then(|rest| rest.chars().next());
+    after.is_some_and(|first| !first.is_ascii_digit() && first != '.')
 }
 
-impl Line {
-    /// If `takes_command`, the first word that belongs to no flag begins that.
+impl CommandLine {
+    /// Parses `words`. If `takes_command`, the first word that belongs to no flag begins the
+    /// program's command.
     pub fn read(flags: Vec<Flag>, words: &[OsString], takes_command: bool) -> Result<Self> {
-        let (mut line, mut words) = (
-            Self {
-                flags,
-                given: Vec::new(),
-                rest: Vec::new(),
-            },
-            words,
-        );
+        let mut line = Self {
+            flags,
+            given: Vec::new(),
+            rest: Vec::new(),
+        };
+        let mut words = words;
         while let [word, later @ ..] = words {
             if word == "--" {
                 line.rest.extend_from_slice(later);
@@ -191,10 +196,10 @@ impl Line {
     pub fn flag(&self, name: &str) -> Option<&Flag> {
         self.flags
             .iter()
-            .find(|it| it.names.iter().any(|it| it == name))
+            .find(|flag| flag.names.iter().any(|known| known == name))
     }
 
-    /// Returns how many of the `later` words are its values.
+    /// Takes the flag `word`, and returns how many of the `later` words are its values.
     fn take_flag(&mut self, word: &str, later: &[OsString]) -> Result<usize> {
         let (name, attached) = match word.split_once('=') {
             Some((name, value)) => (name, Some(value)),
@@ -221,62 +226,68 @@ impl Line {
         Ok(values.len() - usize::from(attached.is_some()))
     }
 
-    /// One flag, or those of `-PT`.
+    /// The flag that `word` names, or else a flag for each of its letters, as in `-PT`.
     fn separate(&self, word: &str) -> Result<Vec<(String, Flag)>> {
         let find = |name: String| Some((name.clone(), self.flag(&name)?.clone()));
         let letters = || {
             word.chars()
                 .skip(1)
-                .map(|it| find(format!("-{it}")))
+                .map(|letter| find(format!("-{letter}")))
                 .collect()
         };
         find(word.into())
-            .map(|it| vec![it])
+            .map(|found| vec![found])
             .or_else(letters)
-            .filter(|it| !it.is_empty())
+            .filter(|found| !found.is_empty())
             .with_context(|| {
-                let names = self.flags.iter().flat_map(|it| &it.names).map(|it| &**it);
-                let near = nearest(word, names.filter(|it| word.len() < 4 || it.len() > 2));
+                let names = self
+                    .flags
+                    .iter()
+                    .flat_map(|flag| &flag.names)
+                    .map(|name| &**name);
+                let near = nearest(word, names.filter(|name| word.len() < 4 || name.len() > 2));
                 format!("there is no flag {word}. The nearest is {near}; --help lists all")
             })
     }
 
     /// Each use of the flag with this long name.
-    pub fn uses(&self, name: &str) -> impl Iterator<Item = &Given> {
+    pub fn uses(&self, name: &str) -> impl Iterator<Item = &GivenFlag> {
         let own = self
             .flag(name)
             .unwrap_or_else(|| panic!("the table lacks {name}"))
             .name();
-        self.given.iter().filter(move |it| it.flag.name() == own)
+        self.given
+            .iter()
+            .filter(move |given| given.flag.name() == own)
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.uses(name).next().is_some()
     }
 
-    /// Those of all its uses.
+    /// The values of all uses of a flag.
     pub fn values(&self, name: &str) -> Vec<&str> {
         self.uses(name)
-            .flat_map(|it| &it.values)
-            .map(|it| &**it)
+            .flat_map(|value| &value.values)
+            .map(|value| &**value)
             .collect()
     }
 
-    /// The last one counts.
+    /// The last value of a flag, which is the one that counts.
     pub fn value(&self, name: &str) -> Option<&str> {
         self.values(name).pop()
     }
 
-    /// Of a flag that takes `[BOOL]`.
+    /// The value of a flag that takes `[BOOL]`, if it was given.
     pub fn switch(&self, name: &str) -> Option<bool> {
-        self.value(name).map(|it| it == "true")
+        self.value(name).map(|given| given == "true")
     }
 
     pub fn is_on(&self, name: &str) -> bool {
         self.switch(name) == Some(true)
     }
 
-    /// Of a flag that takes `N`.
+    /// The value of a flag that takes `N`, if it was given.
     pub fn number(&self, name: &str) -> Option<u64> {
         self.value(name)?.parse().ok()
     }
@@ -289,12 +300,12 @@ impl Line {
         Ok(&self.rest)
     }
 
-    /// The flags again, but for one.
+    /// The given flags as words again, without the flag `name`.
     pub fn words_without(&self, name: &str) -> impl Iterator<Item = OsString> {
         self.given
             .iter()
-            .filter(move |it| it.flag.name() != name)
-            .flat_map(Given::words)
+            .filter(move |flag| flag.flag.name() != name)
+            .flat_map(GivenFlag::words)
     }
 }
 
@@ -303,10 +314,17 @@ fn text(word: &OsString) -> Result<&str> {
         .with_context(|| format!("{word:?} is not UTF-8, as options must be"))
 }
 
-/// Flags without effect come last.
+/// The text of `--help`. Flags without effect come last.
 pub fn help(flags: &[Flag]) -> String {
-    let entry = |it: &Flag| format!("  {} {}\n      {}", it.names.join(", "), it.takes, it.help);
-    let (idle, working): (Vec<_>, Vec<_>) = flags.iter().partition(|it| it.effect == "!");
+    let entry = |flag: &Flag| {
+        format!(
+            "  {} {}\n      {}",
+            flag.names.join(", "),
+            flag.takes,
+            flag.help
+        )
+    };
+    let (idle, working): (Vec<_>, Vec<_>) = flags.iter().partition(|name| name.effect == "!");
     let heading =
         (!idle.is_empty()).then(|| "\nAccepted with a notice, and without effect:".into());
     words::text_of(

@@ -1,4 +1,5 @@
-//! `kymo compat install`
+//! `kymo compat install DIR`, which makes a folder look like an installation of AMD's tools: links
+//! to Kymo under their names, and the files that programs are built against.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,17 +11,20 @@ use crate::tool::Tool;
 use crate::{bundled, files, flags, output};
 
 const FLAGS: &str = "--force | | | Replace files that are not Kymo's";
-/// It names what an earlier installation has put there, and a later one may replace.
+/// The file that lists what an installation has put there, and a later one may therefore replace.
 const MANIFEST: &str = "share/kymo/compat-files";
 
+/// One thing to install.
 enum Entry {
     File(&'static [u8]),
     Link(PathBuf),
 }
 
+/// Everything to install, each with its path inside the folder.
 fn entries() -> Result<Vec<(String, Entry)>> {
     let binary = std::env::current_exe()?;
-    let mut all = Vec::from(NAMES.map(|it| (format!("bin/{it}"), Entry::Link(binary.clone()))));
+    let mut all =
+        Vec::from(NAMES.map(|found| (format!("bin/{found}"), Entry::Link(binary.clone()))));
     for (folder, files) in [
         ("include", bundled::HEADERS),
         ("lib", bundled::LIBRARIES),
@@ -46,8 +50,12 @@ fn entries() -> Result<Vec<(String, Entry)>> {
 impl Entry {
     fn is_at(&self, path: &Path) -> bool {
         match self {
-            Self::File(bytes) => path.is_file() && fs::read(path).is_ok_and(|it| it == *bytes),
-            Self::Link(target) => path == target || path.read_link().is_ok_and(|it| it == *target),
+            Self::File(bytes) => {
+                path.is_file() && fs::read(path).is_ok_and(|found| found == *bytes)
+            }
+            Self::Link(target) => {
+                path == target || path.read_link().is_ok_and(|error| error == *target)
+            }
         }
     }
 
@@ -56,9 +64,10 @@ impl Entry {
             Self::File(bytes) => files::write(path, bytes),
             Self::Link(target) => {
                 files::make_parent(path)?;
-                // If it stays, the next call says so.
+                // If the old file stays, making the link fails and says so.
                 let _ = fs::remove_file(path);
-                std::os::unix::fs::symlink(target, path).map_err(|it| files::cannot_write(path, it))
+                std::os::unix::fs::symlink(target, path)
+                    .map_err(|word| files::cannot_write(path, word))
             }
         }
     }
@@ -72,23 +81,23 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
         bail!("name one folder, as in: kymo compat install DIR")
     };
     let (prefix, mut entries) = (std::path::absolute(prefix)?, entries()?);
-    let manifest = crate::words::text_of(entries.iter().map(|it| it.0.clone()));
+    let manifest = crate::words::text_of(entries.iter().map(|(name, _)| name.clone()));
     entries.retain(|(name, entry)| !entry.is_at(&prefix.join(name)));
 
     let earlier = fs::read_to_string(prefix.join(MANIFEST)).unwrap_or_default();
     let is_foreign = |name: &&String| {
-        prefix.join(name).symlink_metadata().is_ok() && !earlier.lines().any(|it| it == *name)
+        prefix.join(name).symlink_metadata().is_ok() && !earlier.lines().any(|line| line == *name)
     };
-    if let Some(name) = entries.iter().map(|it| &it.0).find(is_foreign)
+    if let Some(name) = entries.iter().map(|(name, _)| name).find(is_foreign)
         && !line.has("--force")
     {
         let path = prefix.join(name);
         bail!("{path:?} is not Kymo's. Choose another folder, or replace it with --force");
     }
     files::write(&prefix.join(MANIFEST), manifest)?;
-    entries
-        .iter()
-        .try_for_each(|(name, entry)| entry.put(&prefix.join(name)))?;
+    for (name, entry) in &entries {
+        entry.put(&prefix.join(name))?;
+    }
 
     let settings = [
         ("PATH", "/bin"),

@@ -1,4 +1,4 @@
-//! The `%key%` names in paths.
+//! Replaces the keys in output paths, such as `%pid%` and `%env{HOME}%`, as AMD's tools do.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -27,7 +27,8 @@ const SHORT_KEYS: [(&str, &str); 5] = [
     ("s", "size"),
 ];
 
-/// `%p` is a key only where no longer name goes on from it.
+/// Matches a key in any of its forms. A short one such as `%p` counts only where no longer name
+/// goes on from it.
 static KEY: LazyLock<Regex> = LazyLock::new(|| {
     let forms = [
         r"%(?<source>env|cfg)\{(?<name>[^}]*)\}%",
@@ -43,18 +44,21 @@ pub fn described() -> impl Iterator<Item = [&'static str; 2]> {
     rows(include_str!("../tables/keys.txt"))
 }
 
+/// What the keys stand for.
 #[derive(Clone)]
 pub struct Keys {
     pub command: Vec<String>,
-    /// By default this process's, which is the one that a shell's `$!` has.
+    /// The pid that goes into names. By default it is this process's, which is the one that a
+    /// shell's `$!` has.
     pub pid: u32,
     pub job: Option<Job>,
     pub started: DateTime<Local>,
     pub time_format: String,
-    /// For `%cfg{NAME}%`.
+    /// The values for `%cfg{NAME}%`.
     pub settings: BTreeMap<String, String>,
 }
 
+/// A time in a format of `strftime`.
 pub fn formatted(time: &DateTime<Local>, format: &str) -> Result<String> {
     let mut text = String::new();
     write!(text, "{}", time.format(format)).map_err(|_| {
@@ -68,7 +72,7 @@ impl Keys {
         Self {
             command: command
                 .iter()
-                .map(|it| it.to_string_lossy().into())
+                .map(|character| character.to_string_lossy().into())
                 .collect(),
             pid: std::process::id(),
             job: Job::find(),
@@ -78,7 +82,8 @@ impl Keys {
         }
     }
 
-    /// No value adds a level to the path, leads to a parent, or makes the path absolute.
+    /// Replaces the keys in an output path. No value adds a level to the path, leads to a parent,
+    /// or makes the path absolute.
     pub fn path(&self, template: &str) -> Result<String> {
         let mut names = Vec::new();
         for (index, name) in template.split('/').enumerate() {
@@ -86,7 +91,7 @@ impl Keys {
                 names.push(".".into());
             } else if KEY.is_match(name) {
                 let mut name = self.replaced(name, |value| {
-                    let flat = value.replace(|it: char| it == '/' || it.is_control(), "_");
+                    let flat = value.replace(|plain: char| plain == '/' || plain.is_control(), "_");
                     flat.trim_start_matches('_').into()
                 })?;
                 name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
@@ -102,11 +107,13 @@ impl Keys {
         Ok(names.join("/"))
     }
 
-    /// For a file of settings or one that is only read. Values keep their slashes.
+    /// Replaces the keys in the path of a file of settings, or of one that is only read. Here
+    /// values keep their slashes.
     pub fn input_path(&self, template: &str) -> Result<String> {
         self.replaced(template, |value| value)
     }
 
+    /// Replaces each key in `text` by its value, after passing that through `clean`.
     fn replaced(&self, text: &str, clean: impl Fn(String) -> String) -> Result<String> {
         let (mut result, mut end) = (String::new(), 0);
         for found in KEY.captures_iter(text) {
@@ -124,21 +131,29 @@ impl Keys {
     }
 
     fn value_of(&self, found: &Captures) -> Result<String> {
-        let group = |names: &[&str]| names.iter().find_map(|it| Some(found.name(it)?.as_str()));
+        let group = |names: &[&str]| {
+            names
+                .iter()
+                .find_map(|name| Some(found.name(name)?.as_str()))
+        };
         let name = group(&["name", "name2"]).unwrap_or_default();
         match group(&["source", "source2"]) {
             Some("env") => return Ok(variable(name).unwrap_or_default()),
             Some(_) => return self.setting(name),
             None => {}
         }
-        let short = SHORT_KEYS.iter().find(|it| Some(it.0) == group(&["short"]));
+        let short = SHORT_KEYS
+            .iter()
+            .find(|(letter, _)| Some(*letter) == group(&["short"]));
         let key = short
-            .map(|it| it.1)
+            .map(|(_, long)| *long)
             .or(group(&["long"]))
             .unwrap_or_default();
-        let hashed = key.strip_suffix("_hash").and_then(|it| self.of_command(it));
+        let hashed = key
+            .strip_suffix("_hash")
+            .and_then(|text| self.of_command(text));
         match hashed
-            .map(|it| format!("{:x}", md5::compute(it)))
+            .map(|job| format!("{:x}", md5::compute(job)))
             .or(self.of_command(key))
         {
             Some(value) => Ok(value),
@@ -149,7 +164,7 @@ impl Keys {
     fn setting(&self, name: &str) -> Result<String> {
         let name = name.to_uppercase();
         let name = name.trim_start_matches("ROCPROFSYS_");
-        let known = self.settings.keys().map(|it| &**it);
+        let known = self.settings.keys().map(|key| &**key);
         self.settings.get(name).cloned().ok_or_else(|| {
             anyhow!(
                 "there is no setting {name} to put in. The nearest is {}",
@@ -158,11 +173,12 @@ impl Keys {
         })
     }
 
+    /// The value of a key that stands for a part of the command.
     fn of_command(&self, key: &str) -> Option<String> {
         let (program, arguments) = self
             .command
             .split_first()
-            .map_or(("", &[][..]), |it| (it.0, it.1));
+            .map_or(("", &[][..]), |(program, arguments)| (program, arguments));
         let line = |first: &str| [&[first.into()], arguments].concat().join("_");
         Some(match key {
             "tag" => file_name(program).into(),
@@ -176,15 +192,17 @@ impl Keys {
         })
     }
 
+    /// The value of a key that describes the process, its job or its host.
     fn of_process(&self, key: &str) -> Result<String> {
-        let rank = variable("SLURM_PROCID").or(self.job.map(|it| it.rank.to_string()));
+        let rank = variable("SLURM_PROCID").or(self.job.map(|job| job.rank.to_string()));
         let parent = std::os::unix::process::parent_id();
         Ok(match key {
             "pid" => self.pid.to_string(),
             "ppid" => parent.to_string(),
-            // SAFETY: it takes nothing. A leader outside a container is 0, which rustix cannot hold.
+            // SAFETY: the call takes no argument. A leader outside a container is 0, which rustix
+            // cannot hold.
             "pgid" => unsafe { libc::getpgrp() }.to_string(),
-            // SAFETY: it takes a number.
+            // SAFETY: the call takes only a number.
             "psid" => unsafe { libc::getsid(0) }.to_string(),
             "psize" => {
                 let list =
@@ -197,14 +215,18 @@ impl Keys {
             }
             "job" => variable("SLURM_JOB_ID").unwrap_or("0".into()),
             "rank" => rank.unwrap_or("0".into()),
-            "size" => self.job.and_then(|it| it.size).unwrap_or(1).to_string(),
+            "size" => self
+                .job
+                .and_then(|value| value.size)
+                .unwrap_or(1)
+                .to_string(),
             "nid" => rank.unwrap_or(self.pid.to_string()),
             "hostname" => kymo_linux::host::host_name(),
             "cwd" => std::env::current_dir()?.to_string_lossy().into(),
             "launch_time" => formatted(&self.started, &self.time_format)?,
             "launch_date" => formatted(&self.started, "%F")?,
             _ => {
-                let near = nearest(&format!("%{key}%"), described().map(|it| it[0]));
+                let near = nearest(&format!("%{key}%"), described().map(|[key, _]| key));
                 bail!("there is no key %{key}%. The nearest is {near}")
             }
         })
@@ -231,12 +253,14 @@ mod tests {
         ];
         for (value, template) in values
             .iter()
-            .flat_map(|it| templates.map(|template| (it, template)))
+            .flat_map(|value| templates.map(|template| (value, template)))
         {
             let keys = Keys::of(&["../app", value, value].map(Into::into));
             let path = keys.path(template).unwrap();
             let parts = Vec::from_iter(Path::new(&path).components());
-            let is_inside = |it: &Component| matches!(it, Component::Normal(_) | Component::CurDir);
+            let is_inside = |component: &Component| {
+                matches!(component, Component::Normal(_) | Component::CurDir)
+            };
             assert!(
                 parts.iter().all(is_inside),
                 "{template} with {value:?} is {path}"

@@ -1,7 +1,8 @@
-//! Gives all ranks of a job the start time of the first, so that folders named after it are the same.
+//! Gives all ranks of a job the start time of the first, so that folders named after it are the
+//! same.
 //!
-//! The ranks meet in a hidden folder. The first leaves its time there, each leaves its rank, and the
-//! last to come removes it all.
+//! The ranks meet in a hidden folder. The first leaves its time there, each leaves its rank, and
+//! the last to come removes it all.
 
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};

@@ -8,7 +8,7 @@ use kymo_config::launchers::{RecordingCommand, warn_of_launcher};
 use kymo_config::{CounterListFlags, Options};
 use kymo_record::{Exit, Outcome};
 
-/// What these flags of `kymo run` ask for.
+/// The recording options that these flags of `kymo run` ask for.
 pub fn options(flags: &[String]) -> Result<Options> {
     Ok(parse_flags::<RecordingFlags>(flags)?.into_options()?)
 }

@@ -1,4 +1,7 @@
-//! What all the tools do alike: read flags, give notices, record, and start themselves again.
+//! What the drop-ins for all of AMD's tools do alike: read flags, give notices, and record.
+//!
+//! A tool may have to run the program several times, in *passes*. A process records only once, so
+//! the tool then starts itself again for each.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -12,22 +15,27 @@ use kymo_record::Outcome;
 use kymo_report::terminal;
 use kymo_store::{Purpose, Run};
 
-use crate::flags::{self, Flag, Line};
+use crate::flags::{self, CommandLine, Flag};
 use crate::{files, native, output};
 
-/// A process records only once. This first word tells a further one which of the passes is its own.
+/// The first argument of a process that a tool has started for a later pass. The pass's number
+/// follows it.
 const PASS: &str = "--kymo-pass=";
 const COMMON_FLAGS: &str = "\
 -h -? --help | [TOPIC] | | Show this text
 --version | | | Show Kymo's version";
 
+/// One run of one of the tools.
 pub struct Tool<'a> {
     pub name: &'a str,
-    /// `None` in the process that the user started.
+    /// The number of the pass that this process is for. `None` in the process that the user
+    /// started.
     pub pass: Option<usize>,
-    /// Whether settings are only read: no variable is set, and no event is looked up.
+    /// The tool's arguments.
+    #[cfg(feature = "fuzzing")]
     pub is_dry: bool,
     words: &'a [OsString],
+    /// The notices that have been printed.
     said: RefCell<BTreeSet<String>>,
 }
 
@@ -35,21 +43,31 @@ impl<'a> Tool<'a> {
     pub fn new(name: &'a str, words: &'a [OsString]) -> Self {
         let pass = words
             .first()
-            .and_then(|it| it.to_str()?.strip_prefix(PASS)?.parse().ok());
+            .and_then(|word| word.to_str()?.strip_prefix(PASS)?.parse().ok());
         let words = &words[usize::from(pass.is_some())..];
         Self {
             name,
             pass,
+            #[cfg(feature = "fuzzing")]
             is_dry: false,
             words,
             said: RefCell::default(),
         }
     }
 
-    /// `None` if help was all that was asked for. `operands` are what the usage shows after the options.
-    pub fn read(&self, mut flags: Vec<Flag>, operands: &str) -> Result<Option<Line>> {
+    /// Whether settings are only being checked: no variable is set, and no event is looked up.
+    pub fn is_dry(&self) -> bool {
+        #[cfg(feature = "fuzzing")]
+        return self.is_dry;
+        #[cfg(not(feature = "fuzzing"))]
+        false
+    }
+
+    /// Parses the tool's arguments, or returns `None` if help or the version was all that was asked
+    /// for. `operands` are what the usage shows after the options.
+    pub fn read(&self, mut flags: Vec<Flag>, operands: &str) -> Result<Option<CommandLine>> {
         flags.extend(flags::table(COMMON_FLAGS));
-        let line = Line::read(flags, self.words, operands.starts_with("--"))?;
+        let line = CommandLine::read(flags, self.words, operands.starts_with("--"))?;
         let (name, version) = (self.name, env!("CARGO_PKG_VERSION"));
         if line.has("--help") {
             let help = flags::help(&line.flags);
@@ -63,9 +81,13 @@ impl<'a> Tool<'a> {
         Ok(None)
     }
 
-    pub fn notice_idle_flags(&self, line: &Line) {
-        for it in line.given.iter().filter(|it| it.flag.effect == "!") {
-            self.notice(format_args!("{} has no effect. {}", it.place, it.flag.help));
+    /// Gives a notice for each flag that is accepted but has no effect.
+    pub fn notice_idle_flags(&self, line: &CommandLine) {
+        for given in line.given.iter().filter(|given| given.flag.effect == "!") {
+            self.notice(format_args!(
+                "{} has no effect. {}",
+                given.place, given.flag.help
+            ));
         }
     }
 
@@ -82,7 +104,7 @@ impl<'a> Tool<'a> {
 
     /// Prints a line on stderr, unless settings are only being checked.
     fn say(&self, line: impl Display) {
-        if !self.is_dry {
+        if !self.is_dry() {
             terminal::say(line);
         }
     }
@@ -101,7 +123,8 @@ impl<'a> Tool<'a> {
         terminal::say(format_args!("this records as: kymo {command} {flags}"));
     }
 
-    /// `command` is the end of its words. See [`Kymo::advise_on_launcher`].
+    /// Prints what to run instead, if the program's `command` is a launcher that Kymo cannot
+    /// follow. `output` is the tool's flag for its folder, and that folder.
     pub fn advise_on_launcher(&self, command: &[OsString], output: [&str; 2]) {
         if let Some(flags) = self
             .words
@@ -124,7 +147,7 @@ impl<'a> Tool<'a> {
             .collect())
     }
 
-    /// The same with its arguments, for another pass.
+    /// The words that start this tool again, with its arguments, for another pass.
     pub fn command_of_pass(&self, pass: usize) -> Result<Vec<OsString>> {
         Ok([
             &self.own_command()?[..],
@@ -134,7 +157,8 @@ impl<'a> Tool<'a> {
         .concat())
     }
 
-    /// After a pass that gave `status`, becomes the next of `count`. A failure ends them all.
+    /// After a pass that gave `status`, replaces this process by the next of `count` passes. A
+    /// failure ends them all.
     pub fn go_on(&self, status: kymo_record::Exit, count: usize) -> Result<kymo_record::Exit> {
         let next = self.pass.unwrap_or(0) + 1;
         if next < count && status == kymo_record::Exit::SUCCESS {
@@ -148,34 +172,39 @@ impl<'a> Tool<'a> {
         Ok(status)
     }
 
-    /// Calls `record` once there is a folder for `run`. A failure leaves none behind.
+    /// Makes the folder that is to hold `run`, and calls `record`. If that fails, the new folders
+    /// are removed again.
     pub fn in_folder_of<T>(&self, run: &Path, record: impl FnOnce() -> Result<T>) -> Result<T> {
-        let new = Vec::from_iter(run.ancestors().skip(1).take_while(|it| !it.exists()));
+        let new = Vec::from_iter(
+            run.ancestors()
+                .skip(1)
+                .take_while(|folder| !folder.exists()),
+        );
         files::make_parent(run)?;
-        record().inspect_err(|_| new.iter().for_each(|it| _ = std::fs::remove_dir(it)))
+        record().inspect_err(|_| {
+            for folder in new {
+                let _ = std::fs::remove_dir(folder);
+            }
+        })
     }
 
-    /// What this process has recorded. Its gaps become warnings.
+    /// Opens what this process has recorded, and prints its gaps as warnings.
     pub fn open(&self, outcome: &Outcome, options: &Options) -> Result<Run> {
         let run = own_part(outcome, options)?;
-        // The other ranks' parts are left out on purpose.
-        let is_about_others =
-            |it: &&String| options.job.is_some() && it.starts_with("There is no record of rank");
-        let gaps = Vec::from_iter(
-            kymo_report::gaps(&run, None)
-                .into_iter()
-                .map(|gap| gap.text),
-        );
-        let own = gaps.iter().filter(|it| !is_about_others(it));
-        outcome
-            .warnings
-            .iter()
-            .chain(own)
-            .for_each(|it| self.warn(it));
+        for warning in &outcome.warnings {
+            self.warn(warning);
+        }
+        for gap in kymo_report::gaps(&run, None) {
+            // The other ranks' parts are left out on purpose.
+            if options.job.is_none() || gap.code != kymo_store::Gap::RANKS_MISSING {
+                self.warn(gap);
+            }
+        }
         Ok(run)
     }
 }
 
+/// Opens the recorded run, or in a job only this rank's part of it.
 pub fn own_part(outcome: &Outcome, options: &Options) -> Result<Run> {
     Ok(match options.job {
         Some(_) => Run::open_part(outcome.destination.part())?,
@@ -183,14 +212,14 @@ pub fn own_part(outcome: &Outcome, options: &Options) -> Result<Run> {
     })
 }
 
-/// It returns only if that fails.
+/// Replaces this process by `command`, unrecorded. It returns only if that fails.
 pub fn become_command(command: &[OsString]) -> Result<kymo_record::Exit> {
     Err(kymo_record::run_unrecorded(&command[0], &command[1..]).into())
 }
 
-/// An empty one counts as unset.
+/// The value of an environment variable. An empty one counts as unset.
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|it| !it.is_empty())
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// Sets a variable for the program. Call it before the recording.

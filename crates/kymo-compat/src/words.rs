@@ -1,28 +1,31 @@
-//! The spellings that flags, variables and files share.
+//! Reads and writes the small pieces of text that AMD's tools use everywhere: booleans, lists,
+//! choices, times, and columns.
 
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail};
 pub use kymo_store::nearest;
+use kymo_store::range_list::RangeSyntax;
 
+/// Reads any of the ways to write on and off.
 pub fn boolean(word: &str) -> Option<bool> {
     match &*word.trim().to_lowercase() {
         "on" | "true" | "yes" | "y" | "t" => Some(true),
         "off" | "false" | "no" | "n" | "f" => Some(false),
-        number => number.parse::<i64>().ok().map(|it| it != 0),
+        number => number.parse::<i64>().ok().map(|number| number != 0),
     }
 }
 
-/// The items of a list, which blanks, commas or semicolons part.
+/// The items of a list, which blanks, commas or semicolons separate.
 pub fn items(list: &str) -> impl Iterator<Item = &str> + Clone {
-    list.split(|it: char| it.is_whitespace() || ",;".contains(it))
-        .filter(|it| !it.is_empty())
+    list.split(|character: char| character.is_whitespace() || ",;".contains(character))
+        .filter(|item| !item.is_empty())
 }
 
-/// `word` as the list `choices` spells it.
+/// Finds `word` in the list `choices`, in any case, and returns it as the list spells it.
 pub fn one_of<'a>(word: &str, choices: &'a str) -> Result<&'a str> {
     items(choices)
-        .find(|it| it.eq_ignore_ascii_case(word.trim()))
+        .find(|choice| choice.eq_ignore_ascii_case(word.trim()))
         .with_context(|| {
             format!(
                 "{word:?} is not a choice. The nearest is {}",
@@ -31,12 +34,9 @@ pub fn one_of<'a>(word: &str, choices: &'a str) -> Result<&'a str> {
         })
 }
 
-/// From `0,1,5-8`.
+/// Reads a list of numbers such as `0,1,5-8`.
 pub fn ids(list: &str) -> Result<Vec<RangeInclusive<u32>>> {
-    let range = |item: &str| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        Some(first.parse().ok()?..=last.parse().ok()?).filter(|it| !it.is_empty())
-    };
+    let range = |item| RangeSyntax::IDS.parse_range(item).ok();
     let all = items(list).map(range).collect::<Option<_>>();
     all.with_context(|| format!("write numbers such as 0,1,5-8, not {list:?}"))
 }
@@ -51,11 +51,11 @@ pub fn seconds(word: &str) -> Result<f64> {
     }
 }
 
-/// The cells of each line of one of `tables/`.
+/// The cells of each line of a table from `tables/`, which `|` separates.
 pub fn rows<const N: usize>(table: &'static str) -> impl Iterator<Item = [&'static str; N]> {
     table
         .lines()
-        .filter(|it| !it.is_empty() && !it.starts_with('#'))
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
         .map(|line| {
             let cells = Vec::from_iter(line.splitn(N, '|').map(str::trim));
             cells
@@ -64,11 +64,11 @@ pub fn rows<const N: usize>(table: &'static str) -> impl Iterator<Item = [&'stat
         })
 }
 
-/// Rows as columns of even width.
+/// Joins the cells of each row by `between`, padded so that the columns line up.
 pub fn aligned(rows: &[Vec<String>], between: &str) -> Vec<String> {
     let width = |column: usize| {
         rows.iter()
-            .map(|it| it[column].chars().count())
+            .map(|row| row[column].chars().count())
             .max()
             .unwrap_or(0)
     };
@@ -80,11 +80,11 @@ pub fn aligned(rows: &[Vec<String>], between: &str) -> Vec<String> {
         .collect()
 }
 
-/// Lines as a text.
+/// Joins lines into a text, without blanks at their ends.
 pub fn text_of(lines: impl IntoIterator<Item = String>) -> String {
     lines
         .into_iter()
-        .map(|it| it.trim_end().to_owned() + "\n")
+        .map(|line| line.trim_end().to_owned() + "\n")
         .collect()
 }
 
@@ -94,16 +94,22 @@ pub fn without_parameters(name: &str) -> String {
         let (head, tail) = name.rsplit_once(')')?;
         let (qualifiers, label) = tail.split_at(tail.find(" [").unwrap_or(tail.len()));
         items(qualifiers)
-            .all(|it| ["const", "volatile", "&", "&&"].contains(&it))
+            .all(|word| ["const", "volatile", "&", "&&"].contains(&word))
             .then_some(())?;
         let mut depth = 1;
-        let start = head.rfind(|it| {
-            depth += i32::from(it == ')') - i32::from(it == '(');
+        let start = head.rfind(|character| {
+            depth += i32::from(character == ')') - i32::from(character == '(');
             depth == 0
         })?;
         (start > 0).then(|| [&head[..start], label].concat())
     };
     shorten().unwrap_or_else(|| name.into())
+}
+
+/// The flags of the pairs whose second value is true.
+pub fn flags_that_are_on(switches: &[(&str, bool)]) -> Vec<String> {
+    let wanted = switches.iter().filter(|(_, is_on)| *is_on);
+    wanted.map(|(flag, _)| flag.to_string()).collect()
 }
 
 #[cfg(test)]

@@ -13,7 +13,10 @@ use kymo_analysis::timeline::{
     self, CounterLevels, Lanes, PidTid, Placement, STATE_CATEGORY, SliceTrack, SystemIds,
 };
 use kymo_analysis::{CallTree, Recursion, StackTree};
-use kymo_store::*;
+use kymo_store::{
+    Arguments, Ending, GpuEvent, NameId, Nanos, Note, Observer, Owner, ProcessId, Reading, Region,
+    Run, Sample, StateSpan, ThreadId, Visitor, Work,
+};
 use serde_json::{Map, Value, json};
 
 use crate::writer::{MAX_PATHS, Writer};

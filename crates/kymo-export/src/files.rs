@@ -18,6 +18,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::interruption::RemoveOnSignal;
 use crate::parquet::PARQUET_TABLES;
+use crate::parquet::partition_number;
 use crate::staging::stage;
 use crate::{Format, MissingData, export};
 
@@ -193,11 +194,6 @@ fn remove_tables(folder: &Path) -> io::Result<()> {
         }
     }
     fs::remove_dir(folder)
-}
-
-/// The number in the name of a rank's partition. Processes without a rank are under -1.
-pub(crate) fn partition_number(rank: Option<u32>) -> i64 {
-    rank.map_or(-1, i64::from)
 }
 
 /// Warns if the Parquet folder `output` has partitions of ranks that `run` lacks. Those stay, and a

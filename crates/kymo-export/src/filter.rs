@@ -1,6 +1,6 @@
 //! Chooses which of a run's events an export shows.
 
-use kymo_store::*;
+use kymo_store::{NameId, TimeRange};
 
 use crate::AgentIndex;
 

@@ -7,7 +7,10 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use kymo_store::*;
+use kymo_store::{
+    Arguments, Error, GpuEvent, NameId, Nanos, Note, Observer, Owner, PcSample, ProcessId, Reading,
+    Region, Result, Run, Sample, StateSpan, ThreadId, TimeRange, Visitor, Work,
+};
 
 use crate::dispatch::Replay;
 use crate::writer::Writer;

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use fxprof_processed_profile as fx;
 use kymo_analysis::timeline::{PidTid, SystemIds};
-use kymo_store::*;
+use kymo_store::{
+    Frame, Nanos, Observer, Owner, ProcessId, Reading, Run, Sample, Stack, StateSpan, ThreadState,
+};
 use rustc_hash::FxHashMap;
 
 use crate::writer::Writer;

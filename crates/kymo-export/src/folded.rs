@@ -5,7 +5,9 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use kymo_analysis::{Recursion, StackTree, range_path};
-use kymo_store::*;
+use kymo_store::{
+    GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Run, Sample, ThreadId, Visitor,
+};
 
 use crate::writer::{MAX_PATHS, Writer, one_line};
 

@@ -15,8 +15,9 @@ use kymo_report::terminal::say;
 use kymo_store::{Process, Run, TimeRange};
 
 use crate::Format;
-use crate::files::{export_to, partition_number, warn_of_other_ranks};
+use crate::files::{export_to, warn_of_other_ranks};
 use crate::interruption::RemoveOnSignal;
+use crate::parquet::partition_number;
 
 /// How long after this rank another one may start.
 const START_TIMEOUT: Duration = Duration::from_secs(5);

@@ -10,7 +10,8 @@ use std::path::Path;
 
 pub use framing::{pack_run, ring_item};
 use kymo_gpu::{Definitions, Formulas};
-use kymo_import::{Import, ImportOptions, validation::Rules};
+use kymo_import::validation::Rules;
+use kymo_import::{Import, ImportOptions};
 use kymo_patch::{Coverage, Label, Selection};
 use kymo_store::{Anchor, Destination, Host, PartWriter};
 use tempfile::TempDir;
@@ -56,7 +57,7 @@ pub fn binary(input: &[u8]) -> bool {
     };
     with_file(input, |path| {
         let output = fs::File::create(path.with_file_name("output")).expect("there is room");
-        kymo_record::instrument(path, &selection).is_ok_and(|it| it.write(&output).is_ok())
+        kymo_record::instrument(path, &selection).is_ok_and(|copy| copy.write(&output).is_ok())
     })
 }
 
@@ -64,8 +65,8 @@ pub fn binary(input: &[u8]) -> bool {
 pub fn import(input: &[u8]) -> bool {
     with_file(input, |path| {
         let destination = Destination::at(&path.with_file_name("run"), false).expect("it is new");
-        let written =
-            Import::of(&[path]).and_then(|it| it.write(&destination, ImportOptions::default()));
+        let written = Import::of(&[path])
+            .and_then(|import| import.write(&destination, ImportOptions::default()));
         written
             .inspect(|_| _ = promises::check(destination.run()).expect("the import is readable"))
             .is_ok()
@@ -82,7 +83,9 @@ pub fn counters(input: &[u8]) -> bool {
         for definition in definitions.of_chip(&chip) {
             let formulas =
                 Formulas::new(std::slice::from_ref(&definition.name), &definitions, &chip);
-            formulas.iter().for_each(|it| _ = it.first_with_instances());
+            formulas
+                .iter()
+                .for_each(|formula| _ = formula.first_with_instances());
         }
     }
     is_accepted
@@ -92,7 +95,7 @@ pub fn counters(input: &[u8]) -> bool {
 pub fn rules(input: &[u8]) -> bool {
     with_file(input, |path| {
         Rules::read(path)
-            .inspect_err(|it| assert!(it.contains("input")))
+            .inspect_err(|error| assert!(error.contains("input")))
             .is_ok()
     })
 }
@@ -108,12 +111,12 @@ pub fn config(input: &[u8]) -> bool {
     };
     let form = usize::from(*first) % NAMES.len();
     let check = if form < 3 {
-        kymo_compat::check_config
+        kymo_compat::fuzzing::check_config
     } else {
-        kymo_compat::check_input
+        kymo_compat::fuzzing::check_input
     };
     let name = NAMES[form];
     check(name, contents)
-        .inspect_err(|it| assert!(it.to_string().contains(name), "{it}"))
+        .inspect_err(|error| assert!(error.to_string().contains(name), "{error}"))
         .is_ok()
 }

@@ -25,16 +25,16 @@ impl Checker<'_> {
 }
 
 impl Observer for Checker<'_> {
-    fn sample(&mut self, it: &Sample) {
-        self.count(self.has_thread(it.thread));
+    fn sample(&mut self, sample: &Sample) {
+        self.count(self.has_thread(sample.thread));
     }
 
-    fn span(&mut self, it: &StateSpan) {
-        self.count(self.has_thread(it.thread) && it.start.0 <= it.end.0);
+    fn span(&mut self, span: &StateSpan) {
+        self.count(self.has_thread(span.thread) && span.start.0 <= span.end.0);
     }
 
-    fn reading(&mut self, it: &Reading) {
-        self.count(it.counter.index() < self.run.counters.len());
+    fn reading(&mut self, reading: &Reading) {
+        self.count(reading.counter.index() < self.run.counters.len());
     }
 }
 
@@ -63,8 +63,8 @@ impl Visitor for Checker<'_> {
         self.count(start == region.start.0 && start <= region.end.0);
     }
 
-    fn gpu(&mut self, process: ProcessId, it: &GpuEvent) {
-        self.count(process.index() < self.run.processes.len() && it.start.0 <= it.end.0);
+    fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {
+        self.count(process.index() < self.run.processes.len() && event.start.0 <= event.end.0);
     }
 }
 

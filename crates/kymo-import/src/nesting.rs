@@ -5,7 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use kymo_store::*;
+use kymo_store::{
+    Allocation, Category, Ending, GpuEvent, GpuStream, MarkedRange, NameId, Nanos, Observation,
+    ObservationStream, Origin, PartWriter, ProcessId, RangeId, RangePath, Reading, RegionStream,
+    Signatures, ThreadId, Work,
+};
 
 use crate::staging::{Event, EventKind};
 

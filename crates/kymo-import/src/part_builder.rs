@@ -5,7 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use kymo_store::*;
+use kymo_store::{
+    Allocation, Anchor, Category, Counter, Destination, DeviceId, Dispatch, Gap, Host, Instruction,
+    Launch, NameId, Nanos, Owner, PartWriter, PcSample, Process, ProcessId, Signatures, Stop,
+    Thread, ThreadId, Ticks, Transfer, Work, file_name,
+};
 use rustc_hash::FxHashMap;
 
 use crate::error::{ImportError, Result};
@@ -186,15 +190,20 @@ impl PartBuilder {
         process: ProcessId,
         name: &str,
         times: [u64; 2],
-        it: Dispatch,
+        dispatch: Dispatch,
     ) -> Event {
-        let category = Category::KERNELS[self.gpus.vendor(it.device)];
+        let category = Category::KERNELS[self.gpus.vendor(dispatch.device)];
         let id = self.part.name(category, name);
-        let order = it.packet.map_or(0, |packet| packet.id);
+        let order = dispatch.packet.map_or(0, |packet| packet.id);
         self.samples.note_dispatch((process, order), name);
         Event {
             order,
-            ..Event::new(process, id, times, EventKind::Work(Work::Dispatch(it)))
+            ..Event::new(
+                process,
+                id,
+                times,
+                EventKind::Work(Work::Dispatch(dispatch)),
+            )
         }
     }
 
@@ -232,13 +241,13 @@ impl PartBuilder {
         process: ProcessId,
         times: [u64; 2],
         category: Category,
-        it: Allocation,
+        allocation: Allocation,
     ) -> Event {
         Event::new(
             process,
-            self.part.name(category, &it.name(category)),
+            self.part.name(category, &allocation.name(category)),
             times,
-            EventKind::Work(Work::Allocation(it)),
+            EventKind::Work(Work::Allocation(allocation)),
         )
     }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use kymo_gpu::amd_files::pc_samples::{KIND_PREFIX, STALL_PREFIX};
-use kymo_store::*;
+use kymo_store::{
+    Category, Instruction, InstructionId, Issue, PartWriter, PcSample, PcStream, ProcessId,
+};
 use rustc_hash::FxHashMap;
 
 /// The PC samples of one part, and the kernels that they may belong to.

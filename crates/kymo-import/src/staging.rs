@@ -1,7 +1,7 @@
 //! Sorts the events of an import by time. They wait in a temporary SQLite database, so that a file
 //! of any size takes little memory.
 
-use kymo_store::*;
+use kymo_store::{CounterId, NameId, Owner, ProcessId, RangeId, ThreadId, Work};
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 

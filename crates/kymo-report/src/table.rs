@@ -56,7 +56,7 @@ impl<const N: usize> Table<N> {
         let width = |column: usize| {
             self.rows
                 .iter()
-                .map(|(it, _)| it[column].chars().count())
+                .map(|(cells, _)| cells[column].chars().count())
                 .max()
         };
         let widths: [_; N] = std::array::from_fn(|column| width(column).unwrap_or(0));

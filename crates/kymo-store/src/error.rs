@@ -3,12 +3,12 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::version::FORMAT_VERSION;
+use crate::format::version::FORMAT_VERSION;
 
 /// The result of an operation on a run.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Each message gives the cause and the remedy.
+/// An error in reading or writing a run. Each message gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {

@@ -1,95 +1,62 @@
-//! The event model and the run format. Every source writes a run, and every output reads one.
+//! The event model and the format of a *run*, which is a stored recording. Every source writes a
+//! run, and every output reads one.
 //!
-//! [`PartWriter`] appends to one recorder's part. [`Run`] opens any number of parts, and streams
-//! their events to a [`Visitor`]. `docs/run-format.md` describes the bytes.
+//! A run is a folder with a *part* for each recorder. A part has a *catalog*, which defines names,
+//! processes and threads, and files of events in checksummed *chunks*. [`PartWriter`] appends to
+//! one part. [`Run`] opens any number of parts, and streams their events to a [`Visitor`].
+//! `docs/run-format.md` describes the bytes.
 
-mod alignment;
-mod arguments;
-mod catalog;
-mod category;
-mod causal;
-mod chunk;
-mod collectives;
-mod communicators;
-mod copies;
-mod coverage;
-mod damage;
-mod directory;
+mod clock_sync;
 mod error;
-mod file_names;
-mod gap;
-mod gate;
-mod gpu;
-mod gpu_code;
-mod gpu_stream;
-mod ids;
+mod format;
 mod model;
-mod names;
-mod notes;
-mod observations;
-mod part;
-mod pc_samples;
-mod pieces;
-mod rank_set;
-mod ranks;
-mod regions;
-mod replay;
-mod roll;
-mod run;
-mod secrets;
-mod segments;
-mod shifted;
-mod snapshot;
-mod stacks;
-mod stand_ins;
-mod tail;
-mod time;
-pub mod varint;
-mod version;
-mod visitor;
-mod within;
-mod writer;
+mod read;
+mod streams;
+mod write;
 
-pub use alignment::{Alignment, Basis, SyncChannel, SyncChannelId, SyncPoint, SyncPointSelector};
-pub use arguments::{Arguments, Parameter, Signatures};
-pub use category::{Category, CustomCategory};
-pub use causal::{Candidate, CausalEntry, CausalLog, Experiment, Latency, Progress};
-pub use collectives::{
-    Collective, CollectiveEvent, CollectiveStream, Operation, Series, Stage, is_collective_kernel,
+pub use clock_sync::alignment::{
+    Alignment, Basis, SyncChannel, SyncChannelId, SyncPoint, SyncPointSelector,
 };
-pub use communicators::{Communicator, CommunicatorHandle, SplitOrder};
-pub use coverage::CoveragePoint;
-pub use directory::{Destination, control_file, control_files, is_run};
 pub use error::{Error, Result};
-pub use gap::Gap;
-pub use gate::Gate;
-pub use gpu::{
+pub use format::notes::{Note, PeerMessage, ValueForm, fingerprint};
+pub use format::varint;
+pub use kymo_input::{likeness, near_names, nearest, range_list, text};
+pub use model::category::{Category, CustomCategory};
+pub use model::causal::{Candidate, CausalEntry, CausalLog, Experiment, Latency, Progress};
+pub use model::communicators::{Communicator, CommunicatorHandle, SplitOrder};
+pub use model::coverage::CoveragePoint;
+pub use model::definitions::*;
+pub use model::gap::Gap;
+pub use model::gpu::{
     Allocation, Dispatch, GpuEvent, GraphNode, MarkedRange, Origin, Packet, Transfer,
     UNRECORDED_GPU_WORK, Work,
 };
-pub use gpu_code::{CodeObject, GpuCode, Instruction, PcLosses};
-pub use gpu_stream::GpuStream;
-pub use ids::*;
-pub use kymo_input::{likeness, near_names, nearest, range_list, text};
-pub use model::*;
-pub use names::{Declaration, Name, path_tail};
-pub use notes::{Note, PeerMessage, ValueForm, fingerprint};
-pub use observations::{
+pub use model::gpu_code::{CodeObject, GpuCode, Instruction, PcLosses};
+pub use model::ids::*;
+pub use model::names::{Declaration, Name, path_tail};
+pub use model::rank_set::{RankSet, rank_list};
+pub use model::stacks::{Frame, FrameKind, Location, Stack, Stacks};
+pub use model::time::{Nanos, Ticks};
+pub use read::chunk_index::{ChunkContent, IndexedChunk};
+pub use read::part::{IdMap, Part};
+pub use read::ranks::Launch;
+pub use read::replay::TimeRange;
+pub use read::run::{Purpose, Run};
+pub use read::visitor::{Observer, Visitor};
+pub use read::within::{TimeFilter, TimeRangeSet};
+pub use streams::arguments::{Arguments, Parameter, Signatures};
+pub use streams::collectives::{
+    Collective, CollectiveEvent, CollectiveStream, Operation, Series, Stage, is_collective_kernel,
+};
+pub use streams::gpu_stream::GpuStream;
+pub use streams::observations::{
     Observation, ObservationStream, Owner, Reading, Sample, StateSpan, ThreadState,
 };
-pub use part::{IdMap, Part};
-pub use pc_samples::{Issue, PcSample, PcStream, Wave};
-pub use pieces::{ChunkContent, IndexedChunk};
-pub use rank_set::{RankSet, rank_list};
-pub use ranks::Launch;
-pub use regions::{CallEvent, RegionDuration, RegionStream};
-pub use replay::TimeRange;
-pub use roll::FinishOrder;
-pub use run::{Purpose, Run};
-pub use secrets::{mask_argument, mask_command, mask_variable};
-pub use snapshot::snapshot;
-pub use stacks::{Frame, FrameKind, Location, Stack, Stacks};
-pub use time::{Nanos, Ticks};
-pub use visitor::{Observer, Visitor};
-pub use within::{TimeFilter, TimeRangeSet};
-pub use writer::{PartWriter, Stop};
+pub use streams::pc_samples::{Issue, PcSample, PcStream, Wave};
+pub use streams::regions::{CallEvent, RegionDuration, RegionStream};
+pub use write::directory::{Destination, control_file, control_files, is_run};
+pub use write::gate::Gate;
+pub use write::roll::FinishOrder;
+pub use write::secrets::{mask_argument, mask_command, mask_variable};
+pub use write::snapshot::snapshot;
+pub use write::writer::{PartWriter, Stop};

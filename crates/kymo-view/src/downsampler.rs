@@ -5,7 +5,10 @@
 //! path only about once a column, and all other events cost only a comparison.
 
 use kymo_analysis::timeline::SliceTrack;
-use kymo_store::*;
+use kymo_store::{
+    Ending, GpuEvent, IndexedChunk, NameId, Nanos, Observer, ProcessId, Reading, Region, Result,
+    Run, Sample, Stack, StateSpan, ThreadId, TimeRange, Visitor,
+};
 use rustc_hash::FxHashMap;
 
 use crate::cells::{self, Cell, MAX_DEPTH, Mark, Paths};

@@ -3,7 +3,9 @@
 //! receive.
 
 use kymo_analysis::details::{MessageEnd, details, message_ends, note_details, wait_text};
-use kymo_store::*;
+use kymo_store::{
+    Category, ChunkContent, Ending, IndexedChunk, Nanos, Note, Region, Result, Run, Work,
+};
 use serde_json::{Value, json};
 
 use crate::Index;
@@ -67,14 +69,17 @@ impl Index {
             {
                 break;
             }
-            scan(run, chunk, &mut |it| {
-                let own = distance([it.start, it.end], time);
+            scan(run, chunk, &mut |candidate| {
+                let own = distance([candidate.start, candidate.end], time);
                 // Samples can overlap, and a search asks for the middle of the one that it found.
                 let off_centre = |item: &Item| item.start.midpoint(item.end).abs_diff(time);
-                let is_nearer =
-                    |(away, item): &(u64, Item)| (own, off_centre(&it)) < (*away, off_centre(item));
-                if (it.track, it.row) == (entry.track, row) && best.as_ref().is_none_or(is_nearer) {
-                    best = Some((own, it));
+                let is_nearer = |(away, item): &(u64, Item)| {
+                    (own, off_centre(&candidate)) < (*away, off_centre(item))
+                };
+                if (candidate.track, candidate.row) == (entry.track, row)
+                    && best.as_ref().is_none_or(is_nearer)
+                {
+                    best = Some((own, candidate));
                 }
             })?;
         }
@@ -115,9 +120,11 @@ impl Index {
         let mut later = &all[all.partition_point(|chunk| chunk.end.0 <= item.end)..];
         while let Some(middle) = later.get(later.len() / 2) {
             let mut same = None;
-            scan(run, middle, &mut |it| {
-                if (it.row, it.start, it.name) == (item.row, item.start, item.name) {
-                    same = Some(it);
+            scan(run, middle, &mut |candidate| {
+                if (candidate.row, candidate.start, candidate.name)
+                    == (item.row, item.start, item.name)
+                {
+                    same = Some(candidate);
                 }
             })?;
             later = if same.is_some() {
@@ -140,12 +147,12 @@ impl Index {
                     |content| content == ChunkContent::Gpu(*process),
                     own.start.0,
                 ) {
-                    scan(run, chunk, &mut |it| {
-                        if let Event::Gpu(_, other, _) = it.event
+                    scan(run, chunk, &mut |candidate| {
+                        if let Event::Gpu(_, other, _) = candidate.event
                             && other.correlation == own.correlation
                             && (other.work == Work::Call) != is_call
                         {
-                            found.push((is_call, it));
+                            found.push((is_call, candidate));
                         }
                     })?;
                 }
@@ -170,15 +177,15 @@ impl Index {
                         _ => false,
                     };
                     for chunk in self.nearest(is_peer, time) {
-                        scan(run, chunk, &mut |it| {
-                            if let Event::Region(thread, region, notes) = &it.event
+                        scan(run, chunk, &mut |candidate| {
+                            if let Event::Region(thread, region, notes) = &candidate.event
                                 && message_ends(notes, *thread, *region, run)
                                     .iter()
                                     .any(|end| {
                                         end.id == id && matches!(end.note, Note::Send(_)) != is_send
                                     })
                             {
-                                found.push((is_send, it));
+                                found.push((is_send, candidate));
                             }
                         })?;
                     }
@@ -206,8 +213,8 @@ impl Index {
                 .any(|(name, matches)| *matches && is_kind(name.category))
         };
         let [has_symbol, has_other] = [
-            has(&|it| it == Category::Symbol),
-            has(&|it| it != Category::Symbol),
+            has(&|category| category == Category::Symbol),
+            has(&|category| category != Category::Symbol),
         ];
         // Samples have only symbols as names, and other events have none.
         let mut chunks: Vec<&IndexedChunk> = Vec::new();
@@ -226,16 +233,16 @@ impl Index {
             if best.as_ref().is_some_and(|best| best.start < chunk.start.0) {
                 break;
             }
-            scan(run, chunk, &mut |it| {
-                let is_match = matches.get(it.name.index()) == Some(&true)
-                    && it.start > time
-                    && (self.range_shown[0]..self.range_shown[1]).contains(&it.start);
+            scan(run, chunk, &mut |candidate| {
+                let is_match = matches.get(candidate.name.index()) == Some(&true)
+                    && candidate.start > time
+                    && (self.range_shown[0]..self.range_shown[1]).contains(&candidate.start);
                 if is_match
-                    && best
-                        .as_ref()
-                        .is_none_or(|best| (it.start, it.row) < (best.start, best.row))
+                    && best.as_ref().is_none_or(|best| {
+                        (candidate.start, candidate.row) < (best.start, best.row)
+                    })
                 {
-                    best = Some(it);
+                    best = Some(candidate);
                 }
             })?;
         }

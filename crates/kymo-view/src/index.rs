@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use kymo_store::*;
+use kymo_store::{ChunkContent, IndexedChunk, Result, Run, TimeRange, fingerprint};
 use serde::{Deserialize, Serialize};
 
 use crate::cells::{Cell, MAX_DEPTH, Mark, Paths, coarsened};

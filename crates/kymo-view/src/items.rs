@@ -3,7 +3,10 @@
 
 use kymo_analysis::details::OpenNotes;
 use kymo_analysis::timeline::SliceTrack;
-use kymo_store::*;
+use kymo_store::{
+    Arguments, Frame, GpuEvent, IndexedChunk, NameId, Nanos, Note, Observer, ProcessId, Region,
+    Result, Run, Sample, StateSpan, ThreadId, TimeRange, Visitor,
+};
 
 use crate::tracks::{Track, name_of_state, times_of};
 

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kymo_store::*;
+use kymo_store::{ChunkContent, NameId, Nanos, Result, Run, TimeRange};
 use serde::Serialize;
 
 use crate::Index;

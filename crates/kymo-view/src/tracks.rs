@@ -3,7 +3,9 @@
 
 use kymo_analysis::timeline::{self, SliceTrack};
 use kymo_report::html::shortened;
-use kymo_store::*;
+use kymo_store::{
+    CounterId, GpuEvent, NameId, Owner, ProcessId, Run, Sample, ThreadId, ThreadState,
+};
 use serde::{Deserialize, Serialize};
 
 const STATES: [ThreadState; 3] = [

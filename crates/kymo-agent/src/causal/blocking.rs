@@ -1,7 +1,10 @@
-//! The calls by which threads wait for each other, and those that could take the signal away.
+//! Wraps the calls by which threads wait for each other during causal profiling, and those that
+//! could take its signal away.
 //!
-//! A thread pauses before it wakes another, so the one that is woken need not. A wait that ends by the
-//! clock or from outside was no longer than it would have been, and its pauses are still owed.
+//! Causal profiling pretends that some code is faster by pausing all other threads, and each thread
+//! takes the pauses that it *owes* by itself. A thread pauses before it wakes another, so the one
+//! that is woken need not. A wait that ends by the clock or from outside was no longer than it
+//! would have been, and its pauses are still owed.
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
@@ -13,23 +16,25 @@ use crate::core::sys::syscall;
 use crate::core::thread;
 use crate::runtimes::call::Call;
 
+/// What a wrapped function does, as far as pauses are concerned.
 #[derive(Clone, Copy)]
 pub enum Shape {
     Wakes,
-    /// It waits for another thread, which has woken it if it returns this or less, but not -1 with an error.
+    /// The call waits for another thread, which has woken it if it returns this or less, but not -1
+    /// with an error.
     Waits(i32),
-    /// The same for `pthread_barrier_wait`, whose -1 is no error.
+    /// The call is `pthread_barrier_wait`, which waits likewise, and whose -1 is no error.
     Meets,
-    /// It waits for a descriptor. With true, that is its first argument.
+    /// The call waits for a descriptor. With true, that is its first argument.
     Reads(bool),
-    /// It may wake a reader, and may wait for room.
+    /// The call may wake a reader, and may wait for room.
     Writes,
     Sleeps,
     /// libc's `syscall`, by which Rust and C++ use futexes.
     Any,
-    /// It changes the mask of signals.
+    /// The call changes the mask of signals.
     Masks,
-    /// It sets a signal's handler. With true, a null second argument only asks for it.
+    /// The call sets a signal's handler. With true, a null second argument only asks for it.
     Handles(bool),
 }
 
@@ -73,7 +78,8 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
     }
 }
 
-/// `is_woken` gets the result, and says whether one of the program's own threads has ended the wait.
+/// `is_woken` gets the result, and says whether one of the program's own threads has ended the
+/// wait.
 #[inline]
 fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
     catch_up();

@@ -1,11 +1,12 @@
-//! Sends a thread the signal as it uses CPU time. Neither way interrupts a system call.
+//! Sends each thread a signal at intervals of its CPU time, by which causal profiling samples it.
+//! That takes a perf event, or else a timer. Neither interrupts a system call.
 
 use core::cell::Cell;
 use core::ffi::c_int;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::causal::CausalNotice;
-use kymo_abi::causal::{PERIOD_NS, SIGNAL};
+use kymo_abi::causal::{CausalNotice, PERIOD_NS, SIGNAL};
 
 use crate::core::sys::{self, Descriptor, PAGE, syscall};
 
@@ -20,9 +21,10 @@ static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
 
 /// All zero is none.
 pub struct Clock {
-    /// That of a perf event. It keeps the event alive without a descriptor, which the program could close.
+    /// The mapped page of the perf event. It keeps the event alive without a descriptor, which the
+    /// program could close.
     page: Cell<usize>,
-    /// Its id plus one. It ticks only as often as the kernel does.
+    /// The timer's id plus one. A timer ticks only as often as the kernel does.
     timer: Cell<c_int>,
 }
 
@@ -72,7 +74,8 @@ impl Clock {
 
 /// Returns its page.
 fn open_event() -> sys::Result {
-    // A `perf_event_attr` of the first version: type and size, event, period, two formats, and flags.
+    // A `perf_event_attr` of the first version: type and size, event, period, two formats, and
+    // flags.
     let attributes = [
         SOFTWARE | 64 << 32,
         TASK_CLOCK,

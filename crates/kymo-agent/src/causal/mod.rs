@@ -1,4 +1,6 @@
-//! Causal profiling: samples each thread by a signal, and pauses it while others run the selected code.
+//! Causal profiling, which predicts what making some code faster would gain. It samples each thread
+//! by a signal, and pauses it while others run the selected code, so that this code is faster by
+//! comparison.
 
 pub mod blocking;
 mod clock;
@@ -18,7 +20,8 @@ use crate::core::sys::{self, Descriptor, syscall};
 use crate::core::text::Text;
 use crate::core::{config, thread};
 
-/// A sample stands for the CPU time since the last, unless the signal was held up for longer than this.
+/// A sample stands for the CPU time since the last, unless the signal was held up for longer than
+/// this.
 const MOST_A_SAMPLE: u64 = 20_000_000;
 /// So that a pause ends soon after its experiment does.
 const LONGEST_SLEEP: u64 = 5_000_000;
@@ -30,7 +33,7 @@ pub struct Subject {
     clock: Clock,
     settled: Cell<u64>,
     pid: Cell<u32>,
-    /// At its last sample.
+    /// The thread's CPU time at its last sample.
     cpu_time: Cell<i64>,
     address: Cell<u64>,
     /// Keeps the signal's handler out while the thread settles its account.
@@ -52,7 +55,10 @@ pub fn lab() -> Option<&'static ExperimentState> {
 }
 
 pub fn install() {
-    let Some(path) = config::settings().causal_file.filter(|it| !it.is_empty()) else {
+    let Some(path) = config::settings()
+        .causal_file
+        .filter(|path| !path.is_empty())
+    else {
         return;
     };
     let mut name = Text::<64>::EMPTY;
@@ -77,7 +83,7 @@ pub fn install() {
             libc::sigaction(libc::SIGIO, &action, core::ptr::null_mut());
         }
     }
-    start_thread(self::lab().map_or(0, |it| it.after_waking(0)));
+    start_thread(self::lab().map_or(0, |lab| lab.after_waking(0)));
 }
 
 extern "C" fn ignore(_: c_int) {}
@@ -107,16 +113,16 @@ fn map(path: &CStr) -> sys::Result<*mut ExperimentState> {
             libc::MAP_SHARED,
             file.0
         )
-        .map(|it| it as *mut ExperimentState)
+        .map(|address| address as *mut ExperimentState)
     }
 }
 
-/// For a thread that is about to be created.
+/// The pauses that the calling thread has taken, for a thread that it is about to create.
 pub fn settled() -> u64 {
     own_subject().settled.get()
 }
 
-/// Also for the thread of a forked child, which inherits no clock.
+/// Starts to sample a new thread, or the thread of a forked child, which inherits no clock.
 pub fn start_thread(settled: u64) {
     let Some(lab) = lab() else { return };
     thread::inside_agent(|thread| {
@@ -136,7 +142,7 @@ pub fn start_thread(settled: u64) {
     let _ = unsafe { syscall!(SYS_rt_sigprocmask, libc::SIG_UNBLOCK, &raw const set, 0, 8) };
 }
 
-/// Its end may wake another thread.
+/// Takes the pauses that an ending thread owes, as its end may wake another.
 pub fn end_thread() {
     exclusively(|own, lab| {
         own.clock.stop();

@@ -1,4 +1,6 @@
-//! Progress points. Programs are built against the exported functions, which must keep their names and types.
+//! Counts visits to *progress points*, which a program marks so that causal profiling can measure
+//! its throughput or latency. Programs are built against the exported functions, which must keep
+//! their names and types.
 
 use core::ffi::{c_char, c_int};
 use core::sync::atomic::AtomicU64;
@@ -15,7 +17,7 @@ pub fn visit(kind: Visit, name: &[u8]) -> bool {
     let Some(lab) = lab() else { return false };
     catch_up();
     lab.point(kind, name)
-        .inspect(|it| _ = it.visits.fetch_add(1, Relaxed));
+        .inspect(|point| _ = point.visits.fetch_add(1, Relaxed));
     true
 }
 

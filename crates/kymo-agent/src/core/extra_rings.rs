@@ -1,8 +1,8 @@
 //! The rings of a process that has more recording threads than its header has rings.
 //!
 //! The kernel allows a process 65,530 mappings by default, and a program with thousands of threads
-//! needs those for its stacks. So these rings are not mapped one by one, but in blocks. Nothing here
-//! is mapped until the first such ring is needed.
+//! needs those for its stacks. So these rings are not mapped one by one, but in blocks. Nothing
+//! here is mapped until the first such ring is needed.
 
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -30,7 +30,8 @@ pub struct ExtraRings {
 unsafe impl Sync for ExtraRings {}
 
 impl ExtraRings {
-    /// Hands ring `index` to the thread `tid`. `earlier` is a mapped part of the file before all blocks.
+    /// Hands ring `index` to the thread `tid`. `earlier` is a mapped part of the file before all
+    /// blocks.
     pub fn open(
         &self,
         index: usize,

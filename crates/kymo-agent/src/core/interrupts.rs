@@ -3,8 +3,9 @@
 //! A signal that has no handler takes effect at once. A handler cannot run inside the agent, so the
 //! wait is given up for it soon, and what the agent waited to record is counted as lost.
 //!
-//! Another thread may run the handler, which often only asks the waiting thread to stop. That thread
-//! then has nothing pending. But the recorder gets the user's signals too, so it looks there.
+//! Another thread may run the handler, which often only asks the waiting thread to stop. That
+//! thread then has nothing pending. But the recorder gets the user's signals too, so it looks
+//! there.
 
 use core::cell::Cell;
 use core::ffi::{CStr, c_int};
@@ -48,7 +49,8 @@ zeroed_thread_local! {
 
 #[derive(Clone, Copy)]
 struct Load {
-    /// The loader's count of all modules that it has ever added, which tells one load from the next.
+    /// The loader's count of all modules that it has ever added, which tells one load from the
+    /// next.
     modules_added: u64,
     /// When its first library was offered to the recorder.
     start: u64,
@@ -73,8 +75,9 @@ impl Interrupts {
         self.waiting_since.set(0);
     }
 
-    /// Whether the thread may wait for the plan of a library. The waits of one `dlopen` count as one,
-    /// or a library with many dependencies would delay the user's signal once for each of them.
+    /// Whether the thread may wait for the plan of a library. The waits of one `dlopen` count as
+    /// one, or a library with many dependencies would delay the user's signal once for each of
+    /// them.
     pub fn may_wait_in_load(&self, modules_added: u64) -> bool {
         let now = sys::now();
         if self.load.get().modules_added != modules_added {

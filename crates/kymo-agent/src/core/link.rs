@@ -25,7 +25,8 @@ pub struct Link {
     pub state: AtomicU32,
     pub pid: u32,
     pub recorder_pid: u32,
-    /// Whether the kernel wipes the link in a forked child. If not, every event has to check the pid.
+    /// Whether the kernel wipes the link in a forked child. If not, every event has to check the
+    /// pid.
     pub wiped_on_fork: bool,
     header: *const Header,
     /// One more than the heartbeat at which a writer last gave up on the recorder.
@@ -59,11 +60,11 @@ pub fn header() -> Option<&'static Header> {
 #[inline(always)]
 pub fn is_awake() -> bool {
     let header = header().or_else(|| Some(joined()?.header()));
-    header.is_some_and(|it| it.resting.load(Relaxed) == 0)
+    header.is_some_and(|header| header.resting.load(Relaxed) == 0)
 }
 
-/// Tells the recorder one of the reasons in [`kymo_abi::shared::left_out`]. It takes no system call and no ring, so
-/// it works in a sandbox and in a `vfork` child.
+/// Tells the recorder one of the reasons in [`kymo_abi::shared::left_out`]. It takes no system call
+/// and no ring, so it works in a sandbox and in a `vfork` child.
 pub fn note_left_out(reason: u32) {
     match header() {
         Some(header) => _ = header.left_out.fetch_or(reason, Relaxed),

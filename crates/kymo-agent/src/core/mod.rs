@@ -1,9 +1,9 @@
 //! The agent's link to the recorder, and all that a signal handler may reach. It knows nothing of
 //! what is recorded.
 //!
-//! From the bottom up: [`sys`] makes system calls, [`link`] holds the shared header, [`ring`] writes
-//! one ring, [`process`] joins the recorder and hands out rings, and [`thread`] is what the rest of
-//! the agent records with.
+//! From the bottom up: [`sys`] makes system calls, [`link`] holds the shared header, [`ring`]
+//! writes one ring, [`process`] joins the recorder and hands out rings, and [`thread`] is what the
+//! rest of the agent records with.
 
 pub mod arch;
 pub mod command;

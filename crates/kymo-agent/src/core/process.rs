@@ -27,10 +27,12 @@ use crate::core::{config, idle, interrupts};
 /// then maps a new one, so pointers that its thread inherited stay valid and stay zero.
 #[repr(C)]
 pub struct Process {
-    /// The tie to the recorder. As the first field, it lets [`link::CURRENT`] point to the process too.
+    /// The tie to the recorder. As the first field, it lets [`link::CURRENT`] point to the process
+    /// too.
     link: Link,
     ring_count: usize,
-    /// The address of the shared file up to its blocks, where rings cannot be mapped piece by piece.
+    /// The address of the shared file up to its blocks, where rings cannot be mapped piece by
+    /// piece.
     whole_file: Option<NonZeroUsize>,
     has_admitted_tracer: AtomicBool,
 
@@ -436,7 +438,8 @@ impl Process {
         Ok(writer)
     }
 
-    /// The writers of the rings in blocks. Like the process itself, they read as zero in a forked child.
+    /// The writers of the rings in blocks. Like the process itself, they read as zero in a forked
+    /// child.
     fn map_extra(&self) -> Result<&ExtraRings> {
         let extra = self.extra.get().ok_or(libc::ENOMEM)?;
         // Each thread gives the advice, so that it holds before any of them uses its writer.

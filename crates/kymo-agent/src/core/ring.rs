@@ -76,7 +76,7 @@ impl Writer {
 
     fn set_dropping(&self, control: Option<&'static RingControl>) {
         self.dropping.store(
-            control.map_or(null_mut(), |it| from_ref(it).cast_mut()),
+            control.map_or(null_mut(), |control| from_ref(control).cast_mut()),
             Relaxed,
         );
     }
@@ -89,9 +89,9 @@ impl Writer {
     pub fn drops_at_once(&self) -> bool {
         let stuck = self
             .dropping()
-            .filter(|it| it.tail.load(Relaxed) == self.stuck_tail.get());
+            .filter(|control| control.tail.load(Relaxed) == self.stuck_tail.get());
         stuck
-            .inspect(|it| _ = it.lost.fetch_add(1, Relaxed))
+            .inspect(|control| _ = control.lost.fetch_add(1, Relaxed))
             .is_some()
     }
 

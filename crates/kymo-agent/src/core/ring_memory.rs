@@ -2,8 +2,9 @@
 //!
 //! All that the agent maps counts against the program's limits on address space and on locked
 //! memory, so a thread that records little must cost little. The process holds no descriptor of the
-//! shared file. Instead `mremap` with an old size of zero maps more of it, from a page that is mapped.
-//! Valgrind and some emulators reject that call, so under them the whole file is mapped at once.
+//! shared file. Instead `mremap` with an old size of zero maps more of it, from a page that is
+//! mapped. Valgrind and some emulators reject that call, so under them the whole file is mapped at
+//! once.
 
 use core::cell::Cell;
 use core::num::NonZeroUsize;
@@ -18,8 +19,8 @@ use crate::core::sys::{Descriptor, PAGE, Result, syscall};
 /// How much of a ring is mapped when a thread claims it.
 const FIRST_BYTES: usize = 16 << 10;
 
-/// The most that is mapped in passing on the way to a ring. That counts against the program's limit on
-/// address space for a moment, and many threads may be on their way at once.
+/// The most that is mapped in passing on the way to a ring. That counts against the program's limit
+/// on address space for a moment, and many threads may be on their way at once.
 const MAX_SKIPPED_BYTES: usize = 1 << 20;
 
 /// A part of the shared file that stays mapped for good, from which later parts can be reached.
@@ -66,7 +67,8 @@ impl Anchor {
         }
     }
 
-    /// Maps `bytes` from `file_offset` on in one step, which for a moment also maps all that lies between.
+    /// Maps `bytes` from `file_offset` on in one step, which for a moment also maps all that lies
+    /// between.
     fn map_near(self, file_offset: usize, bytes: usize) -> Result {
         let skipped = file_offset
             .checked_sub(self.file_offset)
@@ -199,7 +201,8 @@ impl RingMemory {
         Ok(())
     }
 
-    /// Gives back the pages of a ring of `bytes` that nobody reads any more. Any thread may call it.
+    /// Gives back the pages of a ring of `bytes` that nobody reads any more. Any thread may call
+    /// it.
     pub fn discard(&self, bytes: usize) {
         let Some(anchor) = self.anchor() else { return };
         // The owner may be moving its own mapping just now, so this uses another.

@@ -144,7 +144,7 @@ pub unsafe fn bytes<'a>(text: *const c_char) -> &'a [u8] {
     // SAFETY: the caller's promise.
     unsafe {
         text.as_ref()
-            .map_or(&[], |it| CStr::from_ptr(it).to_bytes())
+            .map_or(&[], |first| CStr::from_ptr(first).to_bytes())
     }
 }
 

@@ -110,8 +110,13 @@ pub fn send<M: AgentMessage>(message: &M, tail: &[&[u8]]) -> bool {
     send_parts(M::ID, &parts)
 }
 
+/// Sends a notice that may come very often, and so takes no system call as [`notify`] does.
+pub fn send_notice<N: NoticeKind>(notice: N) -> bool {
+    send_parts(N::ID, &[bytemuck::bytes_of(&notice.with_number(0))])
+}
+
 /// Sends a message whose payload is `parts`, one after the other.
-pub fn send_parts(message: MessageId, parts: &[&[u8]]) -> bool {
+fn send_parts(message: MessageId, parts: &[&[u8]]) -> bool {
     let (site, bytes) = (
         RecordKind::Message.site(message.to_wire()),
         parts.iter().map(|part| part.len()).sum::<usize>(),
@@ -182,7 +187,7 @@ pub fn id() -> u32 {
         .fast
         .get()
         .map(Writer::owner)
-        .filter(|it| *it != 0)
+        .filter(|owner| *owner != 0)
         .unwrap_or_else(sys::tid)
 }
 

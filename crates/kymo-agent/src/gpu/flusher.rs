@@ -13,6 +13,7 @@ const RUNNING: u32 = 0;
 const ENDING: u32 = 1;
 const ENDED: u32 = 2;
 
+/// The state that the thread shares with those that ask it for a flush.
 pub struct Flusher {
     /// The address of the `fn()` that the thread runs.
     work: AtomicUsize,
@@ -39,8 +40,8 @@ impl Flusher {
         }
     }
 
-    /// Starts the thread, which a forked child may do again. Fails with an error number. `work` is to
-    /// flush for as long as [`Self::rest`] says so, and then once more.
+    /// Starts the thread, which a forked child may do again. Fails with an error number. `work` is
+    /// to flush for as long as [`Self::rest`] says so, and then once more.
     pub fn start(&'static self, work: fn()) -> Result<(), u32> {
         self.work.store(work as usize, Relaxed);
         self.state.store(RUNNING, Relaxed);
@@ -121,7 +122,7 @@ impl Flusher {
         }
     }
 
-    /// In this process, or in one that it is a copy of.
+    /// Whether the thread has been started, in this process or in one that it was forked from.
     pub fn has_started(&self) -> bool {
         self.pid.load(Relaxed) != 0
     }

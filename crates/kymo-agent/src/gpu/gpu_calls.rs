@@ -28,7 +28,8 @@ const ROLES: [(Role, &[&str]); 7] = [
     (Role::StartsProfiler, &["ProfilerStart"]),
     (Role::StopsProfiler, &["ProfilerStop"]),
 ];
-/// With the launches, the calls that start or wait for work. Tracing all would double the cost.
+/// The calls that start or wait for work, beside the launches. Tracing all calls would double the
+/// cost.
 const OTHERS: &[&str] = &[
     "DeviceSynchronize",
     "CtxSynchronize",
@@ -59,7 +60,7 @@ pub enum Role {
     Other,
     RunsKernel,
     RunsGraph,
-    /// Such as a copy.
+    /// The call starts work that is no kernel, such as a copy.
     RunsOtherWork,
     BeginsCapture,
     EndsCapture,
@@ -72,8 +73,8 @@ impl Role {
     pub fn numbered(number: u8) -> Self {
         ROLES
             .into_iter()
-            .map(|it| it.0)
-            .find(|it| *it as u8 == number)
+            .map(|entry| entry.0)
+            .find(|role| *role as u8 == number)
             .unwrap_or(Self::Other)
     }
 
@@ -113,10 +114,10 @@ impl<'a> Verb<'a> {
         ROLES
             .into_iter()
             .find(|(_, verbs)| self.is_any(verbs))
-            .map_or(Role::Other, |it| it.0)
+            .map_or(Role::Other, |entry| entry.0)
     }
 
     fn is_any(self, verbs: &[&str]) -> bool {
-        verbs.iter().any(|it| self.0.starts_with(it.as_bytes()))
+        verbs.iter().any(|verb| self.0.starts_with(verb.as_bytes()))
     }
 }

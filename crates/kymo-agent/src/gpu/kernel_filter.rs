@@ -1,4 +1,5 @@
-//! Which launches of which kernels are counted. The recorder judges each name, once.
+//! Decides which launches of which kernels get hardware counters. The recorder is asked about each
+//! kernel's name once.
 
 use core::ops::RangeInclusive;
 use core::sync::atomic::Ordering::Relaxed;
@@ -19,8 +20,9 @@ const UNJUDGED: u8 = 0;
 const WANTED: u8 = 1;
 const UNWANTED: u8 = 2;
 
+/// What is known of one kernel, in a slot of the table of all.
 pub struct Kernel {
-    /// Zero in a free slot.
+    /// What identifies the kernel, or zero in a free slot.
     key: AtomicU64,
     /// For a vendor that names a kernel only when it is loaded: the address of that name.
     pub name: AtomicU64,
@@ -46,24 +48,24 @@ impl Kernel {
         let slots = (0..MAX_PROBES).map(|step| ((key >> 40) as usize + step) % MAX_KERNELS);
         let found = slots
             .filter_map(|index| KERNELS.get()?.get(index))
-            .find(|it| {
-                it.key.load(Relaxed) == key
-                    || it
+            .find(|kernel| {
+                kernel.key.load(Relaxed) == key
+                    || kernel
                         .key
                         .compare_exchange(0, key, Relaxed, Relaxed)
-                        .unwrap_or_else(|it| it)
+                        .unwrap_or_else(|taken| taken)
                         == 0
-                    || it.key.load(Relaxed) == key
+                    || kernel.key.load(Relaxed) == key
             });
         found.or_else(unjudged)
     }
 
     pub fn named(name: &[u8]) -> Option<&'static Self> {
         let (words, rest) = name.as_chunks();
-        let words = words.iter().map(|it| u64::from_le_bytes(*it));
+        let words = words.iter().map(|word| u64::from_le_bytes(*word));
         Self::numbered(
             words
-                .chain(rest.iter().map(|it| u64::from(*it)))
+                .chain(rest.iter().map(|byte| u64::from(*byte)))
                 .fold(0, mix),
         )
     }
@@ -80,10 +82,10 @@ impl Kernel {
             return false;
         }
         let launch = self.launches.fetch_add(1, Relaxed) + 1;
-        if !ranges().is_empty() && chosen_launches().all(|it| *it.end() < launch) {
+        if !ranges().is_empty() && chosen_launches().all(|range| *range.end() < launch) {
             self.verdict.store(UNWANTED, Relaxed);
         }
-        ranges().is_empty() || chosen_launches().any(|it| it.contains(&launch))
+        ranges().is_empty() || chosen_launches().any(|range| range.contains(&launch))
     }
 }
 

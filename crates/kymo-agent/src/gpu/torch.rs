@@ -1,10 +1,11 @@
 //! Marks PyTorch's operators and modules as ranges, as an observer of its `RecordFunction`.
 //!
-//! A hook on modules would change what PyTorch does, as it leaves fast paths and breaks compiled graphs
-//! for those. So at each operator, the modules around it are read from the thread's Python frames.
+//! A hook on modules would change what PyTorch does, as it leaves fast paths and breaks compiled
+//! graphs for those. So at each operator, the modules around it are read from the thread's Python
+//! frames.
 //!
-//! Any observer costs PyTorch about a microsecond an operator. So stacks of launches, which name the
-//! forward operators by themselves, have only the backward ones observed.
+//! Any observer costs PyTorch about a microsecond an operator. So stacks of launches, which name
+//! the forward operators by themselves, have only the backward ones observed.
 
 use core::cell::Cell;
 use core::ffi::c_char;
@@ -49,6 +50,8 @@ struct Observer {
     needs: [bool; 6],
 }
 
+/// What the agent has found in the program's libtorch: its functions, and the places of fields in a
+/// `RecordFunction`.
 struct Torch {
     name: unsafe extern "C" fn(Call) -> *const c_char,
     /// Whether a call goes on beside its thread, as a collective does, and may end on another.
@@ -70,7 +73,7 @@ zeroed_thread_local! {
 pub struct Ranges {
     operators: Cell<u16>,
     module_count: Cell<u16>,
-    /// Each has a hash of its call, and how many operators are around it.
+    /// The open modules, each as a hash of its call and the number of operators around it.
     modules: [Cell<[u16; 2]>; MAX_MODULES],
     /// The call in Python for which they were read, and how many operators were open around it.
     site: Cell<u64>,
@@ -83,9 +86,9 @@ pub struct Ranges {
 pub fn bind(module: &Module) {
     // SAFETY: the loader keeps a module's name.
     let file = unsafe { bytes(module.info.dlpi_name) }
-        .rsplit(|it| *it == b'/')
+        .rsplit(|byte| *byte == b'/')
         .next();
-    let is_it = file.is_some_and(|it| it.starts_with(b"libtorch_python"));
+    let is_it = file.is_some_and(|file| file.starts_with(b"libtorch_python"));
     let is_wanted = config::settings().torch || config::settings().launch_stacks;
     // SAFETY: PyTorch is loaded, and no operator has run.
     if is_it && is_wanted && unsafe { observe() }.is_none() {
@@ -93,6 +96,7 @@ pub fn bind(module: &Module) {
     }
 }
 
+/// Registers the observer. Returns `None` if this PyTorch's interface is not as expected.
 unsafe fn observe() -> Option<()> {
     // The fields move between versions. In a new call only two are -1: the sequence number, and
     // a handle that lies three words after the forward thread.
@@ -108,8 +112,8 @@ unsafe fn observe() -> Option<()> {
         let mut unset = blank
             .iter()
             .enumerate()
-            .filter(|it| *it.1 == -1)
-            .map(|it| it.0);
+            .filter(|field| *field.1 == -1)
+            .map(|field| field.0);
         let places = [unset.next(), unset.next(), unset.next()];
         destroy(blank.as_mut_ptr());
         let [Some(sequence), Some(handle), None] = places else {
@@ -169,7 +173,7 @@ unsafe extern "C" fn start(context: *mut usize, call: Call) -> *mut usize {
             return context;
         }
         let [sequence, forward] =
-            [torch.sequence, torch.forward_thread].map(|it| call.add(it).read());
+            [torch.sequence, torch.forward_thread].map(|offset| call.add(offset).read());
         let (kind, thread) = match forward {
             0 => (MarkerKind::Forward, (torch.thread_number)()),
             _ => (MarkerKind::Backward, forward as u64),
@@ -234,7 +238,8 @@ unsafe extern "C" fn start_backward(context: *mut usize, call: Call) -> *mut usi
     context
 }
 
-/// The engine sums an operator's gradients after its end. A GPU's thread of the engine does nothing else.
+/// The engine sums an operator's gradients after its end. A GPU's thread of the engine does nothing
+/// else.
 unsafe extern "C" fn end_backward(_: Call, _: usize) {
     let kind = if python::site() == 0 {
         MarkerKind::Leave
@@ -257,7 +262,7 @@ impl Ranges {
             .open()
             .get(kept..)
             .and_then(<[_]>::last)
-            .is_some_and(|it| it.get()[1] == self.operators.get())
+            .is_some_and(|module| module.get()[1] == self.operators.get())
         {
             self.module_count.set(self.module_count.get() - 1);
             send(MarkerKind::Pop, TORCH_KEY, self.last_end.get(), &[]);
@@ -277,7 +282,7 @@ impl Ranges {
             ring.iter_mut()
                 .skip(count % MAX_MODULES)
                 .take(1)
-                .for_each(|it| *it = ((mix(frame, module) >> 48) as u16, class));
+                .for_each(|slot| *slot = ((mix(frame, module) >> 48) as u16, class));
             count += 1;
         };
         // SAFETY: the names are sent before this function returns.
@@ -286,13 +291,13 @@ impl Ranges {
             (0..count)
                 .rev()
                 .take(MAX_MODULES)
-                .filter_map(|it| ring.get(it % MAX_MODULES))
+                .filter_map(|position| ring.get(position % MAX_MODULES))
         };
         let kept = self
             .open()
             .iter()
             .zip(called())
-            .take_while(|(open, it)| open.get()[0] == it.0)
+            .take_while(|(open, module)| open.get()[0] == module.0)
             .count();
         self.end_modules(kept);
         if self.open().len() > kept {
@@ -302,7 +307,7 @@ impl Ranges {
             let mut name = Text::<MAX_NAME>::EMPTY;
             [&b"nn.Module: "[..], class]
                 .into_iter()
-                .for_each(|it| name.push_some(it));
+                .for_each(|module| name.push_some(module));
             slot.set([*hash, self.operators.get()]);
             self.module_count.set(self.module_count.get() + 1);
             send(

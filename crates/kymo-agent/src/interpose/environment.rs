@@ -31,7 +31,7 @@ static LASTING: LazyTable<[AtomicUsize; LASTING_WORDS]> = unsafe { LazyTable::ne
 #[derive(PartialEq)]
 pub enum Place {
     Stack,
-    /// For one that other threads get to see, and may use for longer.
+    /// Memory for an environment that other threads get to see, and may use for longer.
     Lasting,
 }
 

@@ -1,8 +1,8 @@
 //! Hears of the seccomp filters, the tracer and the ban on `rdtsc` that the program sets,
 //! through `prctl` or `syscall`.
 //!
-//! These hooks never call `dlsym`. Before glibc 2.34 it allocates, and an allocator such as jemalloc
-//! calls `syscall` as it starts, with its lock held. Until [`prepare`] has found the next
+//! These hooks never call `dlsym`. Before glibc 2.34 it allocates, and an allocator such as
+//! jemalloc calls `syscall` as it starts, with its lock held. Until [`prepare`] has found the next
 //! definitions, the hooks make the system call themselves.
 
 use core::ffi::{c_int, c_long, c_ulong};
@@ -68,7 +68,8 @@ unsafe fn observe(
     result
 }
 
-/// Runs `forward`, whose success makes `rdtsc` fault in this thread. Strict seccomp mode does that too.
+/// Runs `forward`, whose success makes `rdtsc` fault in this thread. Strict seccomp mode does that
+/// too.
 fn forward_clock_ban(forward: impl FnOnce() -> c_long) -> c_long {
     let last_ticks = kymo_abi::ticks();
     let result = forward();

@@ -1,7 +1,8 @@
 //! Hears of each library that `dlopen` loads, after its relocation and before its constructors.
 //!
-//! The `_init` of every library that is linked against glibc calls `__gmon_start__`, if that exists.
-//! A hook on `dlopen` itself would come too late, and would change whose run path is searched.
+//! The `_init` of every library that is linked against glibc calls `__gmon_start__`, if that
+//! exists. A hook on `dlopen` itself would come too late, and would change whose run path is
+//! searched.
 
 use crate::core::arch::with_return_address;
 use crate::runtimes;

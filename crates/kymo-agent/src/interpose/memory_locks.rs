@@ -1,7 +1,8 @@
 //! Keeps the agent's memory out of the program's allowance of locked memory.
 //!
-//! `mlockall(MCL_CURRENT)` fails if all that is mapped exceeds `ulimit -l`, and the agent's mappings
-//! count too. If they make the difference, the program's own mappings are locked one by one.
+//! `mlockall(MCL_CURRENT)` fails if all that is mapped exceeds `ulimit -l`, and the agent's
+//! mappings count too. If they make the difference, the program's own mappings are locked one by
+//! one.
 
 use core::ffi::c_int;
 use core::ops::Range;
@@ -12,6 +13,7 @@ use crate::core::sys::{self, syscall};
 use crate::core::text::{parse_hexadecimal, split_at_last};
 use crate::loader::next::Next;
 
+/// One line of `/proc/self/maps`.
 struct Mapping {
     addresses: Range<usize>,
     is_agents: bool,
@@ -78,8 +80,8 @@ fn lock_program(on_fault: bool) -> bool {
              is_agents,
          }| {
             if !is_agents {
-                // SAFETY: locking changes no contents. Like `mlockall`, this ignores that the pages of
-                // some mappings cannot be brought in.
+                // SAFETY: locking changes no contents. Like `mlockall`, this ignores that the pages
+                // of some mappings cannot be brought in.
                 let _ = unsafe { syscall!(SYS_mlock2, addresses.start, addresses.len(), flags) };
             }
         },

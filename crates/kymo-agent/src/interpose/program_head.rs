@@ -15,6 +15,7 @@ pub type Head = [u8; HEAD_BYTES];
 /// The least size of a table of descriptors. It grows by doubling.
 const BATCH: usize = 64;
 
+/// What identifies a file, whatever its path.
 #[derive(PartialEq)]
 struct FileId {
     device: (u32, u32),

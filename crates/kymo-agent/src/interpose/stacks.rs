@@ -1,8 +1,7 @@
 //! Tells the recorder where stacks lie, and when control leaves frames without returning.
 
-use kymo_abi::message::{AgentMessage, MessageId};
 use kymo_abi::record::RecordKind;
-use kymo_abi::tracing::{FiberStack, SignalStack};
+use kymo_abi::tracing::{FiberStack, SignalStack, StackMemory};
 use libc::{stack_t, ucontext_t};
 
 use crate::core::arch::{self, observe_then_forward};
@@ -78,17 +77,15 @@ unsafe fn note_switch(target: *const ucontext_t) {
 
 unsafe fn note_fiber(context: *const ucontext_t) {
     // SAFETY: the caller passes a valid context.
-    note_stack(FiberStack::ID, unsafe { &(*context).uc_stack });
+    let stack = unsafe { &(*context).uc_stack };
+    thread::send(&FiberStack(memory_of(stack)), &[]);
 }
 
-fn note_stack(message: MessageId, stack: &stack_t) {
-    thread::send_parts(
-        message,
-        &[
-            &(stack.ss_sp as u64).to_le_bytes(),
-            &stack.ss_size.to_le_bytes(),
-        ],
-    );
+fn memory_of(stack: &stack_t) -> StackMemory {
+    StackMemory {
+        address: stack.ss_sp as u64,
+        bytes: stack.ss_size as u64,
+    }
 }
 
 unsafe extern "C" fn before_swap(_: *mut ucontext_t, target: *const ucontext_t) -> usize {
@@ -114,7 +111,7 @@ unsafe extern "C" fn sigaltstack(new: *const stack_t, old: *mut stack_t) -> i32 
         if result == 0 && !new.is_null() && is_tracing() {
             let mut current = core::mem::zeroed();
             next(core::ptr::null(), &mut current);
-            note_stack(SignalStack::ID, &current);
+            thread::send(&SignalStack(memory_of(&current)), &[]);
         }
         result
     }

@@ -1,4 +1,5 @@
-//! Gives each new thread a sampling timer, where those are used, and its place in causal experiments.
+//! Gives each new thread a sampling timer, where those are used, and its place in causal
+//! experiments.
 
 use core::ffi::{c_int, c_void};
 

@@ -40,7 +40,7 @@ unsafe extern "C" fn dl_iterate_phdr(visit: Visitor, data: *mut c_void) -> c_int
     if result != 0 {
         return result;
     }
-    for start in areas::all().map(|it| it.addresses.start) {
+    for start in areas::all().map(|area| area.addresses.start) {
         // SAFETY: a zeroed `dl_phdr_info` is valid, and `visit` is told which fields are set.
         let result = unsafe {
             let mut info: dl_phdr_info = core::mem::zeroed();
@@ -85,13 +85,15 @@ unsafe extern "C" fn _dl_find_object(address: usize, result: *mut FoundObject) -
             let extent = modules::extent(info);
             let index = modules::segments(info)
                 .iter()
-                .find(|it| it.p_type == libc::PT_GNU_EH_FRAME);
-            let index = index.map_or(0, |it| info.dlpi_addr.wrapping_add(it.p_vaddr) as usize);
+                .find(|segment| segment.p_type == libc::PT_GNU_EH_FRAME);
+            let index = index.map_or(0, |segment| {
+                info.dlpi_addr.wrapping_add(segment.p_vaddr) as usize
+            });
             found = extent.contains(&address).then_some((extent, index));
             found.is_none()
         });
     }
-    let trampolines = areas::all().map(|it| (it.addresses, it.unwind_index));
+    let trampolines = areas::all().map(|area| (area.addresses, area.unwind_index));
     let Some((extent, unwind_index)) = found
         .into_iter()
         .chain(trampolines)

@@ -24,7 +24,7 @@ const NEEDED_VERSIONS: u64 = 0x6fff_fffe;
 const SLOT_RELOCATIONS: [u32; 2] = [6, 7];
 /// `R_X86_64_64`
 const POINTER_RELOCATIONS: [u32; 1] = [1];
-/// Those of objects and functions. An indirect function's address is not its own.
+/// The symbol types of objects and functions. An indirect function's address is not its own.
 const PLAIN_TYPES: [u8; 2] = [1, 2];
 /// The type of a function whose address its resolver returns.
 const INDIRECT_FUNCTION: u8 = 10;
@@ -38,6 +38,7 @@ pub struct Module<'a> {
     symbols: *const Elf64_Sym,
 }
 
+/// One place in a module that the loader fills with the address of another module's symbol.
 pub struct Import<'a> {
     pub name: &'a [u8],
     slot: *mut usize,
@@ -62,7 +63,7 @@ impl<'a> Module<'a> {
     pub fn new(info: &'a ModuleInfo) -> Option<Self> {
         let dynamic = modules::segments(info)
             .iter()
-            .find(|it| it.p_type == libc::PT_DYNAMIC)?;
+            .find(|segment| segment.p_type == libc::PT_DYNAMIC)?;
         // SAFETY: the loader has mapped that segment.
         let entries = unsafe {
             core::slice::from_raw_parts(
@@ -70,16 +71,16 @@ impl<'a> Module<'a> {
                 dynamic.p_memsz as usize / 16,
             )
         };
-        let it = Self {
+        let module = Self {
             info,
             entries,
             strings: 0,
             symbols: core::ptr::null(),
         };
         Some(Self {
-            strings: it.address(STRINGS)?,
-            symbols: it.address(SYMBOLS)? as *const _,
-            ..it
+            strings: module.address(STRINGS)?,
+            symbols: module.address(SYMBOLS)? as *const _,
+            ..module
         })
     }
 
@@ -96,7 +97,7 @@ impl<'a> Module<'a> {
         let (value, extent) = (self.value(tag)?, modules::extent(self.info));
         [value, value.wrapping_add(self.info.dlpi_addr as usize)]
             .into_iter()
-            .find(|it| extent.contains(it))
+            .find(|address| extent.contains(address))
     }
 
     /// # Safety
@@ -117,7 +118,8 @@ impl<'a> Module<'a> {
         self.imports_by(&SLOT_RELOCATIONS)
     }
 
-    /// The pointers in its writable data that start as other modules' symbols, as in a table of functions.
+    /// The pointers in its writable data that start as other modules' symbols, as in a table of
+    /// functions.
     pub fn imported_pointers(&self) -> impl Iterator<Item = Import<'a>> {
         self.imports_by(&POINTER_RELOCATIONS).filter(|import| {
             let is_writable = |(range, flags): (core::ops::Range<usize>, u32)| {
@@ -160,14 +162,15 @@ impl<'a> Module<'a> {
 
     /// The hash of the version that an import asks for.
     pub fn version_of(&self, import: &Import) -> Option<u32> {
-        // SAFETY: these are the lists of `Elf64_Verneed` and `Elf64_Vernaux` that the loader has checked.
+        // SAFETY: these are the lists of `Elf64_Verneed` and `Elf64_Vernaux` that the loader has
+        // checked.
         unsafe {
             let wanted = read::<u16>(self.address(VERSIONS)?, import.symbol) & !HIDDEN_VERSION;
             let mut versions = chain(self.address(NEEDED_VERSIONS), 3)
                 .flat_map(|file| chain(Some(file + read::<u32>(file, 2) as usize), 3));
             versions
-                .find(|it| read::<u16>(*it, 3) == wanted)
-                .map(|it| read(it, 0))
+                .find(|version| read::<u16>(*version, 3) == wanted)
+                .map(|version| read(version, 0))
         }
     }
 
@@ -177,9 +180,9 @@ impl<'a> Module<'a> {
         unsafe {
             let own = self
                 .address(VERSIONS)
-                .map_or(1, |it| read::<u16>(it, symbol));
+                .map_or(1, |versions| read::<u16>(versions, symbol));
             let mut versions = chain(self.address(DEFINED_VERSIONS), 4)
-                .filter(|it| read::<u16>(*it, 2) == own & !HIDDEN_VERSION);
+                .filter(|version| read::<u16>(*version, 2) == own & !HIDDEN_VERSION);
             match wanted
                 .filter(|_| own & !HIDDEN_VERSION > 1)
                 .and_then(|wanted| Some((wanted, versions.next()?)))
@@ -275,15 +278,16 @@ impl<'a> Module<'a> {
             let Some(table) = self.address(HASHES) else {
                 return (0..read::<u32>(self.address(OLD_HASHES)?, 1) as usize).find_map(check);
             };
-            let [buckets, first, filter_words] = read::<[u32; 3]>(table, 0).map(|it| it as usize);
+            let [buckets, first, filter_words] =
+                read::<[u32; 3]>(table, 0).map(|word| word as usize);
             let hash = name.iter().fold(5381u32, |hash, byte| {
                 hash.wrapping_mul(33).wrapping_add((*byte).into())
             });
             let starts = table + 16 + 8 * filter_words;
             let start = Some(read::<u32>(starts, (hash as usize).checked_rem(buckets)?) as usize)
-                .filter(|it| *it >= first.max(1));
-            core::iter::successors(start, |it| {
-                (read::<u32>(starts, buckets + it - first) & 1 == 0).then_some(it + 1)
+                .filter(|start| *start >= first.max(1));
+            core::iter::successors(start, |index| {
+                (read::<u32>(starts, buckets + index - first) & 1 == 0).then_some(index + 1)
             })
             .find_map(check)
         }
@@ -293,10 +297,10 @@ impl<'a> Module<'a> {
 /// # Safety
 /// Each record has the distance to the next, or zero, as its word of that index.
 unsafe fn chain(first: Option<usize>, word: usize) -> impl Iterator<Item = usize> {
-    core::iter::successors(first, move |it| {
+    core::iter::successors(first, move |record| {
         // SAFETY: the caller's promise.
-        let distance = unsafe { read::<u32>(*it, word) };
-        (distance != 0).then_some(it + distance as usize)
+        let distance = unsafe { read::<u32>(*record, word) };
+        (distance != 0).then_some(record + distance as usize)
     })
 }
 
@@ -322,5 +326,5 @@ pub fn find(name: &[u8]) -> Option<usize> {
 /// `F` is its pointer type.
 pub unsafe fn find_function<F>(symbol: &str) -> Option<F> {
     // SAFETY: the caller's promise.
-    find(symbol.as_bytes()).map(|it| unsafe { core::mem::transmute_copy(&it) })
+    find(symbol.as_bytes()).map(|address| unsafe { core::mem::transmute_copy(&address) })
 }

@@ -1,4 +1,4 @@
-//! Finds vendors' libraries and their functions.
+//! Opens the GPU vendors' libraries, and looks up their functions.
 
 use core::ffi::{CStr, c_int, c_void};
 
@@ -28,7 +28,7 @@ pub unsafe fn loaded_module(prefix: &[u8]) -> Option<(&'static [u8], &'static [u
         let path = unsafe {
             info.dlpi_name
                 .as_ref()
-                .map(|it| CStr::from_ptr(it).to_bytes())
+                .map(|path| CStr::from_ptr(path).to_bytes())
         };
         let mut parts = path.unwrap_or_default().rsplitn(2, |byte| *byte == b'/');
         if parts.next().is_some_and(|name| name.starts_with(prefix)) {

@@ -1,4 +1,5 @@
-//! The executable and the libraries that the loader has loaded.
+//! Lists the *modules* of the process, which are its executable and its libraries, and their
+//! segments in memory.
 
 use core::ffi::{c_int, c_void};
 use core::ops::{Deref, Range};
@@ -103,8 +104,10 @@ pub unsafe fn write(info: &ModuleInfo, address: usize, bytes: &[u8]) -> sys::Res
 
 /// Whether `kymo instrument` wrote its file.
 pub fn is_instrumented(info: &ModuleInfo) -> bool {
-    let holds_header = |it: &&Elf64_Phdr| {
-        it.p_type == libc::PT_LOAD && it.p_offset == 0 && it.p_flags & libc::PF_R != 0
+    let holds_header = |segment: &&Elf64_Phdr| {
+        segment.p_type == libc::PT_LOAD
+            && segment.p_offset == 0
+            && segment.p_flags & libc::PF_R != 0
     };
     segments(info)
         .iter()
@@ -118,7 +121,7 @@ pub fn is_instrumented(info: &ModuleInfo) -> bool {
 
 pub type Visitor = unsafe extern "C" fn(*mut dl_phdr_info, usize, *mut c_void) -> c_int;
 
-/// For the agent's own walks, which bypass a sanitizer's version.
+/// The `dl_iterate_phdr` for the agent's own walks, which bypass a sanitizer's version.
 pub static OWN_ITERATE: Next = Next::new(c"dl_iterate_phdr");
 
 /// Calls `visit` on each module that `function` lists.

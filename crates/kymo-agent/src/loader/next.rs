@@ -32,7 +32,8 @@ impl Next {
         self.address.store(address, Relaxed);
     }
 
-    /// The function's address, or zero if there is none. The first call is not safe in a signal handler.
+    /// The function's address, or zero if there is none. The first call is not safe in a signal
+    /// handler.
     pub fn address(&self) -> usize {
         let mut address = self.address.load(Relaxed);
         if address == 0 {

@@ -1,4 +1,5 @@
-//! The interpreter's functions, and its objects.
+//! The functions of CPython's C API that the agent uses, looked up in the running interpreter, and
+//! helpers for its objects.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null_mut;
@@ -57,7 +58,7 @@ macro_rules! api {
 
         impl Api {
             fn find(layout: Layout, module: &Module) -> Option<Self> {
-                let first = |names: &[&str]| names.iter().find_map(|it| module.defines(it.as_bytes(), None));
+                let first = |names: &[&str]| names.iter().find_map(|name| module.defines(name.as_bytes(), None));
                 Some(Self {
                     layout,
                     // SAFETY: these are the functions' types in every known version.
@@ -154,6 +155,7 @@ pub fn some(object: Object) -> Option<Object> {
 }
 
 impl Api {
+    /// Looks the functions up in the interpreter's module. Returns `None` if one is missing.
     pub fn load(layout: Layout, module: &Module) -> Option<()> {
         API.store(libraries::keep(Self::find(layout, module)?)?, Release);
         Some(())
@@ -181,7 +183,8 @@ impl Api {
             .cast()
     }
 
-    /// Runs `work` on one thread at a time, as the GIL does where there is one. It must not run Python code.
+    /// Runs `work` on one thread at a time, as the GIL does where there is one. It must not run
+    /// Python code.
     pub fn exclusively<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         static LOCK: Guarded<()> = Guarded::new(());
         if self.layout.is_free_threaded() {
@@ -213,8 +216,8 @@ impl Api {
         // SAFETY: the caller's promise. The string keeps those bytes.
         unsafe {
             match some(text)
-                .map(|it| (self.utf8)(it, &mut length))
-                .filter(|it| !it.is_null())
+                .map(|object| (self.utf8)(object, &mut length))
+                .filter(|start| !start.is_null())
             {
                 Some(start) => list(start, length as usize),
                 None => {

@@ -1,4 +1,5 @@
-//! The arguments of a Python call. Only plain values are read, as `repr` would run the program's code.
+//! The arguments of a Python call. Only plain values are read, as `repr` would run the program's
+//! code.
 
 use kymo_abi::runtime::{Annotation, ValueKind};
 
@@ -23,24 +24,26 @@ pub unsafe fn tell(api: &Api, code: Object, frame: impl FnOnce() -> Option<Objec
 #[cold]
 unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
     let layout = &api.layout;
-    // SAFETY: the caller's promise. The frame has a variable for each argument, and the code its name.
+    // SAFETY: the caller's promise. The frame has a variable for each argument, and the code its
+    // name.
     unsafe {
         let count = [0, 8]
-            .map(|it| field::<i32>(code, layout.code_arguments() + it))
+            .map(|offset| field::<i32>(code, layout.code_arguments() + offset))
             .iter()
             .sum::<i32>();
         for index in 0..count.min(MAX_ARGUMENTS) {
             let name = (api.tuple_item)(field(code, layout.code_variables()), index as isize);
             // 3.14 tags its references.
             let stored = field::<usize>(frame, layout.frame_locals() + 8 * index as u64) & !7;
-            let value = some(stored as Object).and_then(|it| {
-                some(if api.type_of(it) == api.cell_type {
-                    api.member::<Object>(it, CELL_VALUE).read()
+            let value = some(stored as Object).and_then(|object| {
+                some(if api.type_of(object) == api.cell_type {
+                    api.member::<Object>(object, CELL_VALUE).read()
                 } else {
-                    it
+                    object
                 })
             });
-            let Some((kind, number, [open, text, close])) = value.map(|it| describe(api, it))
+            let Some((kind, number, [open, text, close])) =
+                value.map(|object| describe(api, object))
             else {
                 continue;
             };
@@ -57,9 +60,9 @@ unsafe fn tell_all(api: &Api, code: Object, frame: Object) {
     }
 }
 
-/// It is cut between characters.
+/// The start of a long text, cut between two characters.
 fn shorten(text: &[u8]) -> &[u8] {
-    let end = (0..=MAX_TEXT).rfind(|it| text.get(*it).is_none_or(|byte| byte & 0xc0 != 0x80));
+    let end = (0..=MAX_TEXT).rfind(|end| text.get(*end).is_none_or(|byte| byte & 0xc0 != 0x80));
     text.get(..end.unwrap_or(0)).unwrap_or(text)
 }
 

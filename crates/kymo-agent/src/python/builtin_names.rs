@@ -35,15 +35,15 @@ pub unsafe fn definition(api: &Api, callee: Object) -> Option<Object> {
 pub fn number(definition: usize) -> Option<usize> {
     let first = mix(0, definition as u64) as usize;
     let found = (0..PROBES)
-        .map(|it| first.wrapping_add(it) % NUMBERS)
-        .filter(|it| *it != 0)
+        .map(|step| first.wrapping_add(step) % NUMBERS)
+        .filter(|slot| *slot != 0)
         .find(|place| {
-            DEFINITIONS.get(*place).is_some_and(|it| {
-                if it.load(Relaxed) == 0 {
+            DEFINITIONS.get(*place).is_some_and(|known| {
+                if known.load(Relaxed) == 0 {
                     // Without the GIL, another thread may take this place first.
-                    let _ = it.compare_exchange(0, definition, Relaxed, Relaxed);
+                    let _ = known.compare_exchange(0, definition, Relaxed, Relaxed);
                 }
-                it.load(Relaxed) == definition
+                known.load(Relaxed) == definition
             })
         });
     if found.is_none() && !HAS_OVERFLOWED.swap(true, Relaxed) {

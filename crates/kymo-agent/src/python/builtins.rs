@@ -1,4 +1,4 @@
-//! The calls that Python code makes to functions written in C.
+//! Traces the calls that Python code makes to functions written in C.
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
@@ -33,10 +33,11 @@ pub unsafe fn watch_thread(api: &Api, state: Object) {
 unsafe extern "C" fn profile(_: Object, _: Object, event: c_int, callee: Object) -> c_int {
     // `PyTrace_C_CALL`, `PyTrace_C_EXCEPTION` and `PyTrace_C_RETURN`
     if let (Some(api), 4..=6) = (Api::get(), event) {
-        // SAFETY: the interpreter holds the GIL and what is called, whose definition begins with its name.
+        // SAFETY: the interpreter holds the GIL and what is called, whose definition begins with
+        // its name.
         unsafe {
             // These may put another function in this one's place, which would hear of their end.
-            let name = definition(api, callee).map(|it| bytes(field(it, 0)));
+            let name = definition(api, callee).map(|definition| bytes(field(definition, 0)));
             if !matches!(name, Some(b"setprofile" | b"enable" | b"disable")) {
                 pass(
                     api,
@@ -58,12 +59,12 @@ pub unsafe fn pass(api: &Api, callee: Object, is_entry: bool, passage: u64) {
     // SAFETY: the caller's promise.
     unsafe {
         let function = definition(api, callee)
-            .and_then(|it| number(it as usize))
+            .and_then(|definition| number(definition as usize))
             .map(|number| Function {
                 object: callee,
                 number,
             });
-        match function.filter(|it| !it.is_switched_off()) {
+        match function.filter(|function| !function.is_switched_off()) {
             Some(function) if is_entry => _ = function.enter(api, passage),
             Some(function) => function.exit(api, passage),
             None => {}

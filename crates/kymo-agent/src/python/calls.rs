@@ -21,7 +21,8 @@ const MAX_PATH: usize = 4096;
 /// `CO_NEWLOCALS`, which functions have and classes and modules lack.
 const IS_FUNCTION: i32 = 2;
 
-/// The places in each code object's `co_extra` for its number, and before 3.11 for its qualified name.
+/// The places in each code object's `co_extra` for its number, and before 3.11 for its qualified
+/// name.
 static NUMBER_INDEX: AtomicIsize = AtomicIsize::new(-1);
 static NAME_INDEX: AtomicIsize = AtomicIsize::new(-1);
 static NEXT_NUMBER: AtomicUsize = AtomicUsize::new(builtin_names::NUMBERS);
@@ -38,7 +39,8 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// For a switch of greenlets, after which the innermost calls are other ones.
+    /// Forgets the calls that were not recorded. After a switch of greenlets, the innermost calls
+    /// are other ones.
     pub fn forget_passed_over(&self) {
         self.passed_over.set(0);
     }
@@ -68,7 +70,10 @@ pub unsafe fn prepare(api: &Api) -> Option<()> {
 /// The thread holds the GIL, and `code` is a code object.
 #[inline(always)]
 unsafe fn extra(api: &Api, code: Object, index: &AtomicIsize) -> Option<Object> {
-    let (mut found, index) = (null_mut(), Some(index.load(Relaxed)).filter(|it| *it >= 0)?);
+    let (mut found, index) = (
+        null_mut(),
+        Some(index.load(Relaxed)).filter(|index| *index >= 0)?,
+    );
     // SAFETY: the caller's promise.
     unsafe { (api.extra)(code, index, &mut found) };
     some(found)
@@ -81,7 +86,8 @@ unsafe fn qualified_name(api: &Api, code: Object) -> Object {
     unsafe { extra(api, code, &NAME_INDEX).unwrap_or_else(|| field(code, api.layout.code_name())) }
 }
 
-/// Before 3.11 a code object has only its bare name. But the code that defines it always runs first.
+/// Before 3.11 a code object has only its bare name. But the code that defines it always runs
+/// first.
 ///
 /// # Safety
 /// As for `extra`, inside `quietly`.
@@ -96,8 +102,9 @@ unsafe fn qualify_children(api: &Api, code: Object) -> Option<()> {
             _ => c"%U.<locals>.%U",
         };
         let constants = field(code, api.layout.code_constants());
-        let all = (0..(api.tuple_size)(constants)).map(|it| (api.tuple_item)(constants, it));
-        for child in all.filter(|it| api.type_of(*it) == api.code_type) {
+        let all =
+            (0..(api.tuple_size)(constants)).map(|position| (api.tuple_item)(constants, position));
+        for child in all.filter(|child| api.type_of(*child) == api.code_type) {
             let bare: Object = field(child, api.layout.code_name());
             let name = some((api.format)(
                 pattern.as_ptr(),
@@ -117,7 +124,8 @@ impl Function {
     pub unsafe fn of_code(api: &Api, code: Object) -> Self {
         // SAFETY: the caller's promise.
         let number = unsafe {
-            extra(api, code, &NUMBER_INDEX).map_or_else(|| number(api, code), |it| it as usize)
+            extra(api, code, &NUMBER_INDEX)
+                .map_or_else(|| number(api, code), |number| number as usize)
         };
         Self {
             object: code,
@@ -128,7 +136,7 @@ impl Function {
     /// Whether the recorder has said that it wants no more of it.
     #[inline(always)]
     pub fn is_switched_off(self) -> bool {
-        link::header().is_some_and(|it| it.is_switched_off(self.number))
+        link::header().is_some_and(|header| header.is_switched_off(self.number))
     }
 
     /// Says whether it was recorded.
@@ -137,7 +145,7 @@ impl Function {
     /// The thread holds the GIL, and the function's object is alive.
     #[inline(always)]
     pub unsafe fn enter(self, api: &Api, passage: u64) -> bool {
-        let is_resting = link::header().is_some_and(|it| it.resting.load(Relaxed) != 0);
+        let is_resting = link::header().is_some_and(|header| header.resting.load(Relaxed) != 0);
         let passed_over = &own_tracer().passed_over;
         // The recorder ignores the exits of those that are forgotten here.
         passed_over.set(if is_resting {
@@ -168,7 +176,7 @@ impl Function {
             .name(&[])
             .slot()
             .or_else(|| unsafe { self.define(api) });
-        slot.inspect(|it| thread::record(kind.site(FIRST_SLOT + it), passage, ticks()))
+        slot.inspect(|slot| thread::record(kind.site(FIRST_SLOT + slot), passage, ticks()))
             .is_some()
     }
 
@@ -192,7 +200,8 @@ impl Function {
         if process::has_stopped() {
             return None;
         }
-        // SAFETY: the caller's promise. The object holds each string, but for the one that is released.
+        // SAFETY: the caller's promise. The object holds each string, but for the one that is
+        // released.
         unsafe {
             api.quietly(|| {
                 if self.number >= builtin_names::NUMBERS {
@@ -231,7 +240,8 @@ unsafe fn number(api: &Api, code: Object) -> usize {
     api.exclusively(assign).unwrap_or(fresh)
 }
 
-/// For the `rocprofsys` package, which chooses and names calls itself. It must keep its name and type.
+/// For the `rocprofsys` package, which chooses and names calls itself. It must keep its name and
+/// type.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_python_call(text: *const u8, length: usize, is_entry: bool) {
     // SAFETY: the package passes a name with its length.
@@ -244,7 +254,8 @@ unsafe extern "C" fn kymo_agent_python_call(text: *const u8, length: usize, is_e
     Name::new(Library::PYTHON, &[text]).record(kind, passage::PLAIN, ticks());
 }
 
-/// The same, for the call that it has just begun. `text` has a name, a zero byte, and any value.
+/// Adds a value to the call that the `rocprofsys` package has just begun. It must keep its name and
+/// type. `text` has a name, a zero byte, and any value.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn kymo_agent_python_annotation(
     text: *const u8,

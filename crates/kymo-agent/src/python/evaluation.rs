@@ -1,8 +1,10 @@
-//! The hook of 3.9 to 3.11: it stands in for the function that evaluates a frame.
+//! Traces Python's calls in versions 3.9 to 3.11, by standing in for the function that evaluates a
+//! frame (PEP 523).
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::python::PythonNotice;
 use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
@@ -35,7 +37,8 @@ unsafe extern "C" fn evaluate(state: Object, frame: Object, throws: c_int) -> Ob
     let Some(api) = Api::get() else {
         return null_mut();
     };
-    // SAFETY: the interpreter holds the GIL, and keeps the frame and its code until this has returned.
+    // SAFETY: the interpreter holds the GIL, and keeps the frame and its code until this has
+    // returned.
     unsafe {
         if is_deep(&raw const throws as usize) {
             return evaluate_untraced(api, state, frame, throws);
@@ -82,7 +85,8 @@ unsafe fn has_begun(api: &Api, frame: Object, code: Object) -> bool {
 }
 
 unsafe fn is_suspended(api: &Api, frame: Object) -> bool {
-    // SAFETY: these are `f_stacktop`, `f_state`, and `gi_frame_state` of the generator around the frame.
+    // SAFETY: these are `f_stacktop`, `f_state`, and `gi_frame_state` of the generator around the
+    // frame.
     unsafe {
         match api.layout.minor() {
             9 => field::<usize>(frame, 72) != 0,

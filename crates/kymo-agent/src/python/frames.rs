@@ -1,4 +1,5 @@
-//! The calling thread's Python frames. By the time that the sampler could read them, they would have moved on.
+//! Reads the calling thread's Python frames from inside the process, for GPU launches and timer
+//! samples. By the time that the recorder could read them from outside, they would have moved on.
 
 use core::ffi::c_int;
 use core::mem::MaybeUninit;
@@ -18,6 +19,7 @@ use crate::support::stack;
 
 const FRAMES_A_MESSAGE: usize = 64;
 
+/// How to find a thread's frames in this process's interpreter.
 struct Interpreter {
     layout: Layout,
     own_state: unsafe extern "C" fn() -> u64,
@@ -51,8 +53,8 @@ fn own_state() -> Option<(&'static Layout, u64)> {
         let interpreter = INTERPRETER
             .load(Acquire)
             .as_ref()
-            .filter(|it| (it.is_ending)() == 0)?;
-        Some((&interpreter.layout, (interpreter.own_state)())).filter(|it| it.1 != 0)
+            .filter(|interpreter| (interpreter.is_ending)() == 0)?;
+        Some((&interpreter.layout, (interpreter.own_state)())).filter(|found| found.1 != 0)
     }
 }
 
@@ -65,14 +67,15 @@ fn walk(mut visit: impl FnMut(&Layout, Activation)) {
     }
 }
 
-/// For each running call of a method with this name: its frame, its `self`, and the name of that one's class.
+/// For each running call of a method with this name: its frame, its `self`, and the name of that
+/// one's class.
 ///
 /// # Safety
 /// The names are used only until this thread goes back into Python.
 pub unsafe fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static [u8])) {
     const LENGTH: u64 = 16;
-    // SAFETY: a frame keeps its code and its first variable, whose class has a name. A string has at
-    // least a byte for each character. Each is used before the frame ends.
+    // SAFETY: a frame keeps its code and its first variable, whose class has a name. A string has
+    // at least a byte for each character. Each is used before the frame ends.
     walk(|layout, Activation { code, frame, .. }| unsafe {
         let name: Object = field(code as Object, layout.code_name());
         let text = list(
@@ -101,7 +104,7 @@ pub fn site() -> u64 {
     // SAFETY: as in `walk`.
     let word = &mut |address| Some(unsafe { (address as *const u64).read() });
     let hash = |(layout, state): (&Layout, u64)| {
-        let frame = layout.innermost(state, word).filter(|it| *it != 0)?;
+        let frame = layout.innermost(state, word).filter(|frame| *frame != 0)?;
         Some(mix(frame, word(frame + layout.frame_position())?))
     };
     own_state().and_then(hash).unwrap_or(0)
@@ -118,11 +121,14 @@ pub fn send() {
             .iter_mut()
             .skip(count)
             .take(1)
-            .for_each(|it| *it = frame.encode().map(u64::to_le_bytes));
+            .for_each(|slot| *slot = frame.encode().map(u64::to_le_bytes));
         count = (count + 1) % FRAMES_A_MESSAGE;
         (count == 0).then(|| tell(&frames));
     });
-    frames.get(..count).filter(|it| !it.is_empty()).map(tell);
+    frames
+        .get(..count)
+        .filter(|found| !found.is_empty())
+        .map(tell);
 }
 
 /// Encodes the thread's innermost frames for a signal handler, and returns their number and whether

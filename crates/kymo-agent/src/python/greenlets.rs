@@ -1,8 +1,10 @@
-//! Tells the recorder when a thread switches from one greenlet to another, as each has its own calls.
+//! Tells the recorder when a thread switches from one greenlet to another, as each has its own
+//! calls.
 //!
-//! The greenlet module reports switches to one trace function in each thread. Ours is installed when
-//! the thread makes a greenlet, and carries the program's own as its `self`. The module's `settrace`
-//! and `gettrace` are wrapped, so that the program sees only its own function and cannot displace ours.
+//! The greenlet module reports switches to one trace function in each thread. Ours is installed
+//! when the thread makes a greenlet, and carries the program's own as its `self`. The module's
+//! `settrace` and `gettrace` are wrapped, so that the program sees only its own function and cannot
+//! displace ours.
 
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
@@ -27,9 +29,10 @@ const FUNCTION_SELF: u64 = 24;
 
 /// The greenlet type's own constructor.
 static REAL_NEW: AtomicUsize = AtomicUsize::new(0);
-/// Null until the first greenlet is made.
+/// The hooks, which are null until the first greenlet is made.
 static HOOKS: AtomicPtr<Hooks> = AtomicPtr::new(null_mut());
 
+/// The greenlet module's own functions, and ours that stand in for them.
 struct Hooks {
     /// `greenlet._greenlet`, which its functions take as their first argument.
     module: Object,

@@ -22,6 +22,7 @@ const PY_FILE_INPUT: i32 = 257;
 
 static IS_MEASURED: AtomicBool = AtomicBool::new(false);
 
+/// The loop of empty calls, and how long it took untraced.
 pub struct Specimen {
     globals: Object,
     untraced_ticks: Option<u64>,
@@ -78,7 +79,8 @@ impl Specimen {
             })
         };
         if let Some((traced, untraced)) = traced_ticks.zip(self.untraced_ticks) {
-            // A region holds the end of one of its two hooks and the start of the other: half in all.
+            // A region holds the end of one of its two hooks and the start of the other: half in
+            // all.
             let added = traced.saturating_sub(untraced);
             let cost = CallCost::of(CALLS, added, added / 2);
             thread::send(

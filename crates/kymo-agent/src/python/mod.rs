@@ -1,7 +1,8 @@
 //! Traces Python's calls, and tells the Python frames of GPU launches.
 //!
 //! All of it but `frames` runs with the GIL, as an extension module's code does. In a free-threaded
-//! build, "holds the GIL" means that the thread's state is attached, and other threads run meanwhile.
+//! build, "holds the GIL" means that the thread's state is attached, and other threads run
+//! meanwhile.
 
 mod api;
 mod arguments;
@@ -49,7 +50,8 @@ impl Symbols for Module<'_> {
 
     fn words<const N: usize>(&self, name: &str) -> Option<[u64; N]> {
         let variable = self.defines(name.as_bytes(), None)? as *const [u64; N];
-        // SAFETY: `Py_Version` is one word, and `_PyRuntime` is far larger than the part that is read.
+        // SAFETY: `Py_Version` is one word, and `_PyRuntime` is far larger than the part that is
+        // read.
         Some(unsafe { variable.read() })
     }
 }
@@ -66,28 +68,33 @@ pub fn bind(module: &Module, stays_loaded: bool) {
     let (layout, number) = (Layout::of(module), module.words("Py_Version"));
     layout
         .filter(|_| stays_loaded)
-        .inspect(|it| frames::bind(*it, module));
+        .inspect(|layout| frames::bind(*layout, module));
     if !config::settings().python {
         return;
     }
-    if layout.and_then(|it| await_start(it, module)).is_none() {
+    if layout
+        .and_then(|layout| await_start(layout, module))
+        .is_none()
+    {
         thread::notify(PythonNotice::UnknownPython, 0);
     } else if number.is_some_and(|[number]| (0x030b_0000..0x030b_0400).contains(&number)) {
         thread::notify(PythonNotice::InlinedSubscripts, 0);
     }
 }
 
-/// Every interpreter imports `posix` as it starts, with the GIL and before any code of the program's.
-/// An audit hook would come as early, but it would stay, and freeing it ends `python -X dev`.
+/// Every interpreter imports `posix` as it starts, with the GIL and before any code of the
+/// program's. An audit hook would come as early, but it would stay, and freeing it ends `python -X
+/// dev`.
 fn await_start(layout: Layout, module: &Module) -> Option<()> {
     let table = module.defines(b"PyImport_Inittab", None)? as *const *mut BuiltInModule;
     Api::load(layout, module)?;
-    // SAFETY: that is a writable list which a null name ends, and embedders may change it until the start.
+    // SAFETY: that is a writable list which a null name ends, and embedders may change it until the
+    // start.
     unsafe {
         let entries = (0..).map(|index| table.read().add(index));
         let posix = entries
-            .take_while(|it| !(**it).name.is_null())
-            .find(|it| bytes((**it).name) == b"posix")?;
+            .take_while(|entry| !(**entry).name.is_null())
+            .find(|entry| bytes((**entry).name) == b"posix")?;
         INITIALIZE_POSIX.store((*posix).initialize as usize, Relaxed);
         (*posix).initialize = start;
     }
@@ -95,9 +102,11 @@ fn await_start(layout: Layout, module: &Module) -> Option<()> {
 }
 
 unsafe extern "C" fn start() -> Object {
-    // SAFETY: the interpreter holds the GIL and has no exception, and the address is its own function's.
+    // SAFETY: the interpreter holds the GIL and has no exception, and the address is its own
+    // function's.
     unsafe {
-        if let Some(api) = Api::get().filter(|it| (it.interpreter)() == (it.main_interpreter)()) {
+        if let Some(api) = Api::get().filter(|api| (api.interpreter)() == (api.main_interpreter)())
+        {
             let install = match api.layout.minor() {
                 ..12 => evaluation::install,
                 _ => monitoring::install,

@@ -1,8 +1,9 @@
-//! The hook of 3.12 and later: a tool of `sys.monitoring`.
+//! Traces Python's calls in version 3.12 and later, as a tool of `sys.monitoring`.
 
 use core::ffi::{CStr, c_int};
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
 
@@ -13,14 +14,16 @@ use crate::loader::libraries;
 
 /// Debuggers, coverage tools, profilers and optimisers have 0, 1, 2 and 5.
 const TOOL: c_int = 4;
-/// The offset of `tp_vectorcall_offset` in a type, which says where its objects have their entry point.
+/// The offset of `tp_vectorcall_offset` in a type, which says where its objects have their entry
+/// point.
 const VECTORCALL_OFFSET: u64 = 56;
 
 static DISABLE: AtomicPtr<core::ffi::c_void> = AtomicPtr::new(null_mut());
 
 type Callback = unsafe extern "C" fn(Object, *const Object, usize, Object) -> Object;
 
-/// Only the first four can be disabled for one function.
+/// The events that are watched, each with its callback. Only the first four can be disabled for one
+/// function.
 const EVENTS: [(&CStr, Callback); 6] = [
     (c"PY_START", on_code::<true, PLAIN, true>),
     (c"PY_RESUME", on_code::<true, INTERIM, true>),
@@ -38,7 +41,8 @@ const BUILTIN_EVENTS: [(&CStr, Callback); 3] = [
 /// # Safety
 /// The thread holds the GIL. A failure leaves an exception.
 pub unsafe fn install(api: &Api) -> Option<()> {
-    // SAFETY: the caller's promise. Each format suits its arguments, and the few references are kept for good.
+    // SAFETY: the caller's promise. Each format suits its arguments, and the few references are
+    // kept for good.
     unsafe {
         let monitoring = some((api.of_sys)(c"monitoring".as_ptr()))?;
         if some((api.call_method)(
@@ -127,7 +131,7 @@ unsafe extern "C" fn on_code<const IS_ENTRY: bool, const PASSAGE: u64, const CAN
     };
     // SAFETY: the interpreter holds the GIL and the code object, and the frame is the thread's own.
     unsafe {
-        let Some(code) = argument(all, count, 0).filter(|it| api.type_of(*it) == api.code_type)
+        let Some(code) = argument(all, count, 0).filter(|code| api.type_of(*code) == api.code_type)
         else {
             return api.none;
         };
@@ -163,6 +167,8 @@ unsafe extern "C" fn on_call<const IS_ENTRY: bool, const PASSAGE: u64>(
         return null_mut();
     };
     // SAFETY: the interpreter holds the GIL and what is called.
-    unsafe { argument(all, count, 2).inspect(|it| builtins::pass(api, *it, IS_ENTRY, PASSAGE)) };
+    unsafe {
+        argument(all, count, 2).inspect(|callee| builtins::pass(api, *callee, IS_ENTRY, PASSAGE))
+    };
     api.none
 }

@@ -1,5 +1,5 @@
-//! One call of a wrapped function on its way through the agent: its arguments, and the ways in which
-//! it can be forwarded and recorded.
+//! One call of a wrapped function on its way through the agent: its arguments, and the ways in
+//! which it can be forwarded and recorded.
 
 use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
@@ -63,7 +63,7 @@ impl Call<'_> {
         self.arguments
             .get_mut(usize::from(index))
             .into_iter()
-            .for_each(|it| *it = value);
+            .for_each(|slot| *slot = value);
     }
 
     /// Calls the real function, and records nothing.
@@ -144,7 +144,8 @@ impl Call<'_> {
         unsafe { *(self.place as *const usize) - 1 }
     }
 
-    /// Runs `record` for a library that may call another, as MPI does UCX. The inner calls are not recorded.
+    /// Runs `record` for a library that may call another, as MPI does UCX. The inner calls are not
+    /// recorded.
     #[inline(always)]
     pub fn outermost(&mut self, record: impl FnOnce(&mut Self) -> usize) -> usize {
         let outer = &own_calls().outer;
@@ -164,8 +165,9 @@ unsafe fn call_with(function: usize, arguments: &Arguments) -> usize {
     // SAFETY: the caller's promise. A C function ignores arguments beyond its own.
     unsafe {
         // Word by word, as they were just stored: a wider load would wait for those stores.
-        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] =
-            arguments.each_ref().map(|it| core::ptr::read_volatile(it));
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n] = arguments
+            .each_ref()
+            .map(|argument| core::ptr::read_volatile(argument));
         core::mem::transmute::<usize, Widest>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m, n)
     }
 }

@@ -39,7 +39,7 @@ pub fn wrap_all() {
     }
 }
 
-/// For the module that holds `address`, if it is new.
+/// Wraps the imports of the module that holds `address`, if that was loaded after the start.
 pub fn wrap_loaded(address: usize) {
     let first = AT_START.load(Relaxed);
     elf::search(|index, module| {
@@ -123,7 +123,8 @@ fn wrap_mpi_pointers(module: &Module) {
     }
 }
 
-/// Points an import at its wrapper. False if the program can call it and no gap says that it has none.
+/// Points an import at its wrapper. False if the program can call it and no gap says that it has
+/// none.
 fn redirect(module: &Module, import: &Import, function: Function) -> bool {
     let Some(real) = target(module, import, function) else {
         // A weak import may have no function behind it.
@@ -162,7 +163,8 @@ fn redirect_getenv(module: &Module, import: &Import) {
 
 /// Points an import that is already bound to one of CUPTI's hooked functions at its hook.
 fn redirect_cupti(module: &Module, import: &Import) {
-    // SAFETY: the slot lies in the module's global offset table, and a hook stands in for its function.
+    // SAFETY: the slot lies in the module's global offset table, and a hook stands in for its
+    // function.
     unsafe {
         if let Some(hook) = cuda::interception::replacement(import.name, import.slot().read())
             && let Err(error) = store(module, import.slot(), hook)
@@ -197,8 +199,12 @@ fn definition(
         Some((index, address, accepts(definer)))
     })?;
     let has_rival = || {
-        elf::search(|index, it| it.defines(import.name, version).filter(|_| index > place))
-            .is_some()
+        elf::search(|index, other| {
+            other
+                .defines(import.name, version)
+                .filter(|_| index > place)
+        })
+        .is_some()
     };
     let is_certain = !is_lazy || place < AT_START.load(Relaxed) || !has_rival();
     (is_certain && is_wanted).then_some(real)
@@ -208,10 +214,10 @@ fn definition(
 /// `slot` is one of the module's imports, and `value` can stand in for its function.
 unsafe fn store(module: &Module, slot: *mut usize, value: usize) -> sys::Result<()> {
     let (page, bias) = (slot as usize & !(PAGE - 1), module.info.dlpi_addr);
-    let is_sealed = modules::segments(module.info).iter().any(|it| {
-        let [start, end] = [it.p_vaddr, it.p_vaddr + it.p_memsz]
-            .map(|it| bias.wrapping_add(it) as usize & !(PAGE - 1));
-        it.p_type == libc::PT_GNU_RELRO && (start..end).contains(&page)
+    let is_sealed = modules::segments(module.info).iter().any(|segment| {
+        let [start, end] = [segment.p_vaddr, segment.p_vaddr + segment.p_memsz]
+            .map(|address| bias.wrapping_add(address) as usize & !(PAGE - 1));
+        segment.p_type == libc::PT_GNU_RELRO && (start..end).contains(&page)
     });
     // SAFETY: the page is writable for the store, and the thunk behaves as the function does.
     unsafe {

@@ -1,4 +1,5 @@
-//! The hooks of Kokkos's tool interface. The labels are those of rocprofiler-systems.
+//! Records the kernels, regions and copies of Kokkos, a C++ library for parallel code, through the
+//! hooks of its tool interface. The labels are those of rocprofiler-systems.
 
 use core::ffi::c_char;
 use core::sync::atomic::Ordering::Relaxed;
@@ -87,7 +88,7 @@ hooks! {
 fn section<'a>(id: u32) -> &'a [u8] {
     SECTIONS
         .get(id as usize)
-        .map_or(b"[section]", |it| text(it.load(Relaxed)))
+        .map_or(b"[section]", |section| text(section.load(Relaxed)))
 }
 
 #[unsafe(no_mangle)]
@@ -97,11 +98,12 @@ extern "C" fn kokkosp_create_profile_section(label: Label, id: Option<&mut u32>)
         // SAFETY: the label is a C string.
         slot.store(unsafe { libc::strdup(label) }, Relaxed);
     }
-    id.into_iter().for_each(|it| *it = index as u32);
+    id.into_iter().for_each(|slot| *slot = index as u32);
 }
 
-/// Without it, Kokkos would wait for the device around every kernel.
+/// Tells Kokkos that the agent needs no fences. It would otherwise wait for the device around every
+/// kernel.
 #[unsafe(no_mangle)]
 extern "C" fn kokkosp_request_tool_settings(_: u32, requires_fencing: Option<&mut bool>) {
-    requires_fencing.into_iter().for_each(|it| *it = false);
+    requires_fencing.into_iter().for_each(|slot| *slot = false);
 }

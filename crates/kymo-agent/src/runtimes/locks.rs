@@ -1,4 +1,4 @@
-//! Waits for pthread's locks, and who was in the way.
+//! Records waits for pthread's locks, conditions and barriers, with the thread that was in the way.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicI32, AtomicU64};
@@ -10,16 +10,17 @@ use crate::core::arch::weak_symbol;
 use crate::core::text::mix;
 use crate::core::thread;
 
+/// What a wrapped function waits for, or does.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
     Mutex,
     Read,
     Write,
     Spin,
-    /// It waits for another thread's `Wake`.
+    /// The call waits for another thread's `Wake`.
     Condition,
     Wake,
-    /// It waits for the last thread to come.
+    /// The call waits for the last thread to come.
     Barrier,
 }
 
@@ -28,7 +29,8 @@ const MUTEX_OWNER: usize = 2;
 const RWLOCK_WRITER: usize = 6;
 const ONE_READER: i32 = 8;
 
-/// For the objects that do not say who has them: part of a hash of the address, and the last thread.
+/// The last thread to use each object that does not say who has it, beside part of a hash of the
+/// object's address.
 static LAST_THREADS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
 /// The lock, condition or barrier that the program has passed. Only `run` makes one.
@@ -43,7 +45,7 @@ impl Object {
                 .as_ref()
                 .filter(|_| self.0 != 0)
         }
-        .map_or(0, |it| it.load(Relaxed))
+        .map_or(0, |word| word.load(Relaxed))
     }
 
     fn entry(&self) -> Option<(&'static AtomicU64, u64)> {
@@ -59,17 +61,17 @@ impl Object {
             .inspect(|(entry, check)| entry.store(check << 32 | u64::from(thread::id()), Relaxed));
     }
 
-    /// Zero if that is not known.
+    /// The id of the thread that used the object last, or zero if that is not known.
     fn last_thread(&self) -> i32 {
         self.entry()
             .map(|(entry, check)| (entry.load(Relaxed), check))
-            .filter(|(it, check)| it >> 32 == *check)
-            .map_or(0, |(it, _)| it as i32)
+            .filter(|(entry, check)| entry >> 32 == *check)
+            .map_or(0, |(entry, _)| entry as i32)
     }
 
     /// The thread that would make this call wait.
     fn holder(&self, shape: Shape) -> Option<i32> {
-        let named = |index| Some(self.word(index)).filter(|it| *it != 0);
+        let named = |index| Some(self.word(index)).filter(|word| *word != 0);
         match shape {
             _ if weak_symbol!("gnu_get_libc_version") == 0 => None,
             Shape::Mutex => named(MUTEX_OWNER),
@@ -100,7 +102,7 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
         } else {
             holder
         };
-        if let Some(tag) = cause.filter(|it| *it as u32 != thread::id()) {
+        if let Some(tag) = cause.filter(|tag| *tag as u32 != thread::id()) {
             call.tell(CallInfo {
                 tag,
                 request: object.0 as u64,

@@ -1,4 +1,5 @@
-//! Gives names their slots. Each ring has its own, so no thread waits for another.
+//! Sends the names of regions to the recorder. A name is sent once, and gets a numbered *slot* by
+//! which records refer to it. Each thread's ring has its own slots, so no thread waits for another.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -15,10 +16,11 @@ use crate::loader::modules;
 const MAX_TEXT: usize = 1024;
 const WAYS: u32 = 4;
 
+/// The name of a region, in pieces that need not be copied unless it has to be sent.
 #[derive(Clone, Copy)]
 pub struct Name<'a> {
     library: Library,
-    /// They are joined.
+    /// The pieces of the text, which are joined.
     pieces: &'a [&'a [u8]],
     /// The address of code whose source it mentions, or zero.
     code: usize,
@@ -33,7 +35,7 @@ impl<'a> Name<'a> {
             pieces,
             pieces
                 .iter()
-                .fold(library.number() << 56, |seed, it| hash(seed, it)),
+                .fold(library.number() << 56, |seed, piece| hash(seed, piece)),
         )
     }
 
@@ -66,13 +68,13 @@ impl<'a> Name<'a> {
         }
     }
 
-    /// That which it has in the thread's ring.
+    /// The slot that the name has in the calling thread's ring.
     #[inline(always)]
     pub fn slot(&self) -> Option<u32> {
         let writer = this_thread()
             .fast
             .get()
-            .filter(|it| !it.is_barred.load(Relaxed))?;
+            .filter(|writer| !writer.is_barred.load(Relaxed))?;
         self.find(writer.names.get()?, self.key | 1)
     }
 
@@ -82,7 +84,7 @@ impl<'a> Name<'a> {
         let mut slots = (0..WAYS).map(|way| ((self.key >> 32) as u32 ^ way) % NAME_SLOTS);
         slots.find(|slot| {
             keys.get(*slot as usize)
-                .is_some_and(|it| it.get() == wanted)
+                .is_some_and(|key| key.get() == wanted)
         })
     }
 
@@ -93,7 +95,7 @@ impl<'a> Name<'a> {
         let own = this_thread();
         if own.paused.get() != 0
             || process::has_stopped()
-            || own.fast.get().is_some_and(|it| it.drops_at_once())
+            || own.fast.get().is_some_and(|writer| writer.drops_at_once())
         {
             return None;
         }
@@ -124,7 +126,7 @@ impl<'a> Name<'a> {
             ) {
                 defined = keys
                     .get(slot as usize)
-                    .map(|it| it.set(self.key | 1))
+                    .map(|key| key.set(self.key | 1))
                     .map(|()| slot);
             }
         });

@@ -1,7 +1,7 @@
 //! Reaches Kokkos before 3.7, which loads a tool only through `KOKKOS_PROFILE_LIBRARY`.
 //!
-//! That variable cannot be set for every program, as later versions print a warning about it. So the
-//! agent watches `getenv`, and looks at the version of the Kokkos that asks for the variable.
+//! That variable cannot be set for every program, as later versions print a warning about it. So
+//! the agent watches `getenv`, and looks at the version of the Kokkos that asks for the variable.
 
 use core::ffi::{CStr, c_char};
 use core::ptr::null;
@@ -27,7 +27,8 @@ static REAL_GETENV: Next = Next::new(c"getenv");
 enum Version {
     /// The old variable is the only way to name a tool, so the agent can give itself as its value.
     Before3_4,
-    /// The program can name a tool in its own code, and Kokkos aborts if the variable names another.
+    /// The program can name a tool in its own code, and Kokkos aborts if the variable names
+    /// another.
     Before3_7,
     /// Kokkos reads the new variable, which the recorder has set.
     Later,

@@ -1,4 +1,5 @@
-//! OpenMP's tool interface, which LLVM's, Intel's and AMD's runtimes have.
+//! Records OpenMP's regions through OMPT, the tool interface that LLVM's, Intel's and AMD's
+//! runtimes have.
 
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::null;
@@ -42,7 +43,7 @@ unsafe extern "C" fn ompt_start_tool(version: u32, runtime: *const c_char) -> *c
             .get::<unsafe extern "C" fn(u32, *const c_char) -> *const Tool>();
         libc::dlerror();
         (
-            next.map_or(null(), |it| it(version, runtime)),
+            next.map_or(null(), |tool| tool(version, runtime)),
             !libc::getenv(c"OMP_TOOL_LIBRARIES".as_ptr()).is_null(),
         )
     };
@@ -67,7 +68,8 @@ unsafe extern "C" fn initialize(
         (20, work as *const ()),
         (23, synchronize as *const ()),
     ];
-    // SAFETY: that is the function's type, and each callback takes the first arguments of its event.
+    // SAFETY: that is the function's type, and each callback takes the first arguments of its
+    // event.
     unsafe {
         let set: Option<unsafe extern "C" fn(c_int, *const ()) -> c_int> =
             core::mem::transmute(look_up(SET_CALLBACK.as_ptr()));
@@ -93,7 +95,7 @@ fn push_or_pop(endpoint: c_int, name: &[u8], code: usize) {
 }
 
 extern "C" fn parallel_begin(_: usize, _: usize, region: Data, _: u32, _: c_int, code: usize) {
-    region.into_iter().for_each(|it| *it = code);
+    region.into_iter().for_each(|slot| *slot = code);
     push(b"parallel", code);
 }
 
@@ -151,7 +153,7 @@ extern "C" fn synchronize(
 extern "C" fn task_create(_: usize, _: usize, task: Data, flags: c_int, _: c_int, code: usize) {
     task.filter(|_| flags & EXPLICIT_TASK != 0)
         .into_iter()
-        .for_each(|it| *it = code.max(UNKNOWN_CODE));
+        .for_each(|slot| *slot = code.max(UNKNOWN_CODE));
 }
 
 /// Tasks run inside one another. A switch to one that is running means that the last has left.

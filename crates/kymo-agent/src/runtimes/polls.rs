@@ -19,10 +19,11 @@ const MAX_FUNCTIONS: usize = 13;
 pub struct FailedPolls {
     /// When the first of them began.
     since: Cell<u64>,
-    /// In order of first use, and with no gaps.
+    /// The total of each polling function, in order of first use and with no gaps.
     totals: [Cell<Option<Total>>; MAX_FUNCTIONS],
 }
 
+/// The failed polls of one function.
 #[derive(Clone, Copy)]
 struct Total {
     function: &'static Callee,

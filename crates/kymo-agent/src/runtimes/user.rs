@@ -5,7 +5,6 @@ use core::ffi::{c_char, c_int};
 
 use kymo_abi::causal::Visit;
 use kymo_abi::gpu::MarkerKind;
-use kymo_abi::message::{AgentMessage, NoticeKind};
 use kymo_abi::runtime::{Library, ROCTX_DOMAIN, RuntimeNotice, ValueKind};
 
 use super::call::Call;
@@ -24,10 +23,7 @@ const MAX_ANNOTATIONS: usize = 256;
 #[inline(always)]
 fn named(text: &[u8], record: impl FnOnce(Name)) {
     if text.is_empty() {
-        thread::send_parts(
-            RuntimeNotice::ID,
-            &[bytemuck::bytes_of(&RuntimeNotice::Nameless.with_number(0))],
-        );
+        thread::send_notice(RuntimeNotice::Nameless);
     }
     record(Name::new(
         Library::USER,
@@ -61,10 +57,11 @@ extern "C" fn kymo_agent_switch(is_on: bool) {
 
 #[unsafe(no_mangle)]
 extern "C" fn kymo_agent_trace(is_on: bool, is_inherited: bool) {
-    thread::send_parts(
-        kymo_abi::tracing::TracingSwitch::ID,
-        &[&[is_on.into(), is_inherited.into()]],
-    );
+    let switch = kymo_abi::tracing::TracingSwitch {
+        is_on: is_on.into(),
+        is_inherited: is_inherited.into(),
+    };
+    thread::send(&switch, &[]);
 }
 
 #[unsafe(no_mangle)]
@@ -151,9 +148,9 @@ region_callbacks! {
 unsafe fn annotate(&Annotation { name, kind, value }: &Annotation) {
     // SAFETY: the caller's promise.
     let (name, (kind, number, text)) = unsafe {
-        let signed = |it: i64| (ValueKind::Signed, it as u64, &[][..]);
-        let unsigned = |it: u64| (ValueKind::Unsigned, it, &[][..]);
-        let real = |it: f64| (ValueKind::Real, it.to_bits(), &[][..]);
+        let signed = |integer: i64| (ValueKind::Signed, integer as u64, &[][..]);
+        let unsigned = |number: u64| (ValueKind::Unsigned, number, &[][..]);
+        let real = |float: f64| (ValueKind::Real, float.to_bits(), &[][..]);
         (
             bytes(name),
             match kind {
@@ -172,22 +169,22 @@ unsafe fn annotate(&Annotation { name, kind, value }: &Annotation) {
             },
         )
     };
-    let ([name, text], head) = (
-        [name, text].map(|it| it.get(..MAX_TEXT).unwrap_or(it)),
-        [kind as u64, number].map(u64::to_le_bytes),
-    );
-    thread::send_parts(
-        kymo_abi::runtime::Annotation::ID,
-        &[head.as_flattened(), name, &[0], text],
-    );
+    let [name, text] = [name, text].map(|whole| whole.get(..MAX_TEXT).unwrap_or(whole));
+    let head = kymo_abi::runtime::Annotation {
+        kind: kind as u32,
+        is_call_argument: 0,
+        value: number,
+    };
+    thread::send(&head, &[name, &[0], text]);
 }
 
 zeroed_thread_local! {
-    /// Whether the calling thread is in the wrapper of a ROCTx call, which rocprofiler-sdk then reports again.
+    /// Whether the calling thread is in the wrapper of a ROCTx call, which rocprofiler-sdk then
+    /// reports again.
     unsafe pub fn is_in_roctx() -> Cell<bool> = "kymo_is_in_roctx";
 }
 
-/// These are markers as NVTX's are, so that GPU work can be put under them.
+/// Records a ROCTx call as a marker, as NVTX's are, so that GPU work can be put under it.
 pub fn roctx(call: &Call, kind: MarkerKind) -> usize {
     let has_text = !matches!(kind, MarkerKind::Pop | MarkerKind::End);
     let text = if has_text {

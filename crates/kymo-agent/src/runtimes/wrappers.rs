@@ -157,7 +157,8 @@ unsafe extern "C" {
     safe static kymo_thunks: u8;
 }
 
-/// The address of the thunk that calls `dispatch(index, arguments, the stack pointer at its entry)`.
+/// The address of the thunk that calls `dispatch(index, arguments, the stack pointer at its
+/// entry)`.
 fn address(index: usize) -> usize {
     &raw const kymo_thunks as usize + index * BYTES
 }

@@ -8,6 +8,7 @@ use crate::core::interrupts;
 
 const PATIENCE_MILLIS: u32 = 10_000;
 
+/// A value behind a spin lock.
 pub struct Guarded<T> {
     is_held: AtomicBool,
     value: UnsafeCell<T>,

@@ -11,7 +11,8 @@ zeroed_thread_local! {
     unsafe fn known_bounds() -> Cell<[usize; 2]> = "kymo_stack_bounds";
 }
 
-/// Its address and its size, which is zero if libc does not know it. The first call allocates.
+/// The address of the calling thread's stack, and its size, which is zero if libc does not know it.
+/// The first call allocates.
 #[inline(always)]
 pub fn own() -> [usize; 2] {
     let known = known_bounds();

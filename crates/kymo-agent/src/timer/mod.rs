@@ -19,7 +19,7 @@ use crate::support::stack;
 
 const SIGNAL: c_int = libc::SIGURG;
 const STACK_BYTES: usize = 16 << 10;
-/// As many as fit into a message beside the stack.
+/// The most Python frames of a sample, which is as many as fit into a message beside the stack.
 const PYTHON_FRAMES: usize = 1000;
 
 /// Where a sample is put together: a handler may have little stack of its own.
@@ -65,7 +65,7 @@ pub fn install() {
     start();
 }
 
-/// For a new thread, and for the thread of a forked child, which inherits no timer.
+/// Starts the timer of a new thread, or of the thread of a forked child, which inherits none.
 pub fn start() {
     if config::get().timer_period.is_none() {
         return;
@@ -127,10 +127,14 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
     // First of all, as the thread may be paused: `vfork` is, just as the kernel delivers this.
     let cpu_time = timer.set();
     thread::inside_agent(|thread| {
-        let Some((process, writer)) = thread.announce().filter(|it| !it.0.is_resting()) else {
+        let Some((process, writer)) = thread
+            .announce()
+            .filter(|announced| !announced.0.is_resting())
+        else {
             return;
         };
-        // SAFETY: the mapping has that size and is this thread's own, and any bytes are valid in it.
+        // SAFETY: the mapping has that size and is this thread's own, and any bytes are valid in
+        // it.
         let scratch = unsafe { &mut *(own_timer().scratch.get() as *mut Scratch) };
         let stack = stack::copy(arch::context_stack(context) as usize, &mut scratch.stack);
         let (count, is_whole) = python::copy_interrupted_frames(&mut scratch.python_frames);

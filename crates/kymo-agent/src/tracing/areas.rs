@@ -1,4 +1,5 @@
-//! The memory that holds trampolines. It is never freed, as a thread may be running in it.
+//! Keeps the list of *areas*, which are the memory that holds *trampolines*: the generated code
+//! that a patched function jumps to. An area is never freed, as a thread may be running in it.
 
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
@@ -6,6 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 const MAX_AREAS: usize = 1024;
 
+/// The trampolines of one binary.
 pub struct Area {
     pub addresses: Range<usize>,
     /// The address of `.eh_frame_hdr`.
@@ -30,7 +32,7 @@ pub fn register(
         let words = [addresses.end, unwind_index, module, key];
         rest.iter()
             .zip(words)
-            .for_each(|(to, it)| to.store(it, Relaxed));
+            .for_each(|(to, word)| to.store(word, Relaxed));
         start.store(addresses.start, Release);
     }
 }
@@ -46,7 +48,7 @@ pub fn all() -> impl Iterator<Item = Area> {
         .take(COUNT.load(Relaxed))
         .filter_map(|[start, rest @ ..]| {
             let start = Some(start.load(Acquire)).filter(|start| *start != 0)?;
-            let [end, unwind_index, module, key] = rest.each_ref().map(|it| it.load(Relaxed));
+            let [end, unwind_index, module, key] = rest.each_ref().map(|word| word.load(Relaxed));
             Some(Area {
                 addresses: start..end,
                 unwind_index,

@@ -23,7 +23,7 @@ fn join(socket: &[u8]) -> sys::Result<()> {
         process::recording();
     }
     let earlier = process::joined();
-    if earlier.is_some_and(|it| it.has_recorder()) {
+    if earlier.is_some_and(|process| process.has_recorder()) {
         return Err(libc::EBUSY);
     }
     connection::switch_to(socket)?;

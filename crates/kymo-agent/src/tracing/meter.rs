@@ -35,7 +35,7 @@ pub fn configure(bytes: usize, mut read: impl FnMut(&mut [u8]) -> Result<()>) ->
         metric
             .iter()
             .zip(words)
-            .for_each(|(to, it)| to.store(u64::from_le_bytes(it), Relaxed));
+            .for_each(|(to, word)| to.store(u64::from_le_bytes(word), Relaxed));
     }
     COUNT.store(metrics.len(), Release);
     thread::set_before_record(is_on().then_some(report));
@@ -88,12 +88,12 @@ impl Meter {
             let source = MetricKind::from_wire(source.load(Relaxed) as u32);
             let mut reading = match source {
                 Some(MetricKind::CpuTime) => Some(sys::thread_cpu_time() as u64),
-                Some(MetricKind::PeakMemory) => usage().map(|it| it.ru_maxrss as u64 * 1024),
+                Some(MetricKind::PeakMemory) => usage().map(|usage| usage.ru_maxrss as u64 * 1024),
                 Some(MetricKind::PageFaults) => {
-                    usage().map(|it| (it.ru_minflt + it.ru_majflt) as u64)
+                    usage().map(|usage| (usage.ru_minflt + usage.ru_majflt) as u64)
                 }
-                Some(MetricKind::UserTime) => usage().map(|it| nanoseconds(it.ru_utime)),
-                Some(MetricKind::SystemTime) => usage().map(|it| nanoseconds(it.ru_stime)),
+                Some(MetricKind::UserTime) => usage().map(|usage| nanoseconds(usage.ru_utime)),
+                Some(MetricKind::SystemTime) => usage().map(|usage| nanoseconds(usage.ru_stime)),
                 Some(MetricKind::ResidentMemory) => sizes().map(|[_, resident]| resident),
                 Some(MetricKind::VirtualMemory) => {
                     // The rings grow during calls, which are not to blame for that.
@@ -101,7 +101,7 @@ impl Meter {
                     sizes().map(|[all, _]| all.saturating_sub(rings))
                 }
                 _ => {
-                    if is_new && let Err(error) = open(attributes).map(|it| event.set(it)) {
+                    if is_new && let Err(error) = open(attributes).map(|opened| event.set(opened)) {
                         writer.notice(process, TracingNotice::NoCounter, error as u64);
                     }
                     read(event.get())
@@ -127,7 +127,12 @@ impl Meter {
     }
 
     fn close(&self) {
-        for event in self.events.iter().map(Cell::take).filter(|it| is_ours(*it)) {
+        for event in self
+            .events
+            .iter()
+            .map(Cell::take)
+            .filter(|event| is_ours(*event))
+        {
             let [descriptor, _] = event;
             drop(Descriptor(descriptor as usize));
         }
@@ -151,15 +156,19 @@ fn nanoseconds(time: libc::timeval) -> u64 {
         .wrapping_mul(1000)
 }
 
-/// The virtual and the resident one, in bytes. `/proc/self` has none once the main thread has ended.
+/// The virtual and the resident one, in bytes. `/proc/self` has none once the main thread has
+/// ended.
 fn memory_sizes() -> Option<[u64; 2]> {
     let mut text = [0; 48];
     let length = sys::read_file(c"/proc/thread-self/statm", &mut text).ok()?;
-    let mut sizes = text.get(..length)?.split(|it| *it == b' ').map(|digits| {
-        let append =
-            |sum: u64, digit: &u8| sum.wrapping_mul(10).wrapping_add(u64::from(digit & 15));
-        digits.iter().fold(0, append).wrapping_mul(sys::PAGE as u64)
-    });
+    let mut sizes = text
+        .get(..length)?
+        .split(|byte| *byte == b' ')
+        .map(|digits| {
+            let append =
+                |sum: u64, digit: &u8| sum.wrapping_mul(10).wrapping_add(u64::from(digit & 15));
+            digits.iter().fold(0, append).wrapping_mul(sys::PAGE as u64)
+        });
     Some([sizes.next()?, sizes.next()?])
 }
 
@@ -192,7 +201,7 @@ fn open(attributes: &[AtomicU64]) -> Result<[u32; 2]> {
 }
 
 fn read(event: [u32; 2]) -> Option<u64> {
-    let ([descriptor, _], mut value) = (Some(event).filter(|it| is_ours(*it))?, 0u64);
+    let ([descriptor, _], mut value) = (Some(event).filter(|event| is_ours(*event))?, 0u64);
     // SAFETY: the kernel writes only `value`.
     let read = unsafe { syscall!(SYS_read, descriptor, &raw mut value, 8) };
     (read == Ok(8)).then_some(value)

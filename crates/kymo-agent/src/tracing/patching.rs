@@ -1,4 +1,5 @@
-//! Offers modules to the recorder, and applies the patches that come back.
+//! Has the program's code patched for function tracing. The agent offers each binary to the
+//! recorder, which plans the patches, and then writes those that come back into place.
 
 use core::ops::Range;
 use core::sync::atomic::AtomicUsize;
@@ -75,7 +76,7 @@ impl Module {
     fn is_wanted(&self) -> bool {
         // SAFETY: `getauxval` only reads the auxiliary vector.
         let [loader, vdso] = [libc::AT_BASE, libc::AT_SYSINFO_EHDR]
-            .map(|it| unsafe { libc::getauxval(it) } as usize);
+            .map(|kind| unsafe { libc::getauxval(kind) } as usize);
         (self.is_instrumented || config::get().traces_functions())
             && ![loader, vdso, probe()]
                 .iter()
@@ -124,13 +125,13 @@ pub extern "C" fn offer_loaded(address: usize) {
     thread::inside_agent(|thread| {
         // SAFETY: the module is being initialised, for which the loader holds its lock.
         let module = unsafe {
-            Module::find(|index, it| index >= first && modules::extent(it).contains(&address))
+            Module::find(|index, info| index >= first && modules::extent(info).contains(&address))
         };
         let Some(module) = module.filter(Module::is_wanted) else {
             return;
         };
         process::expect_records();
-        let Some(process) = process::recording().filter(|it| !it.has_given_up()) else {
+        let Some(process) = process::recording().filter(|process| !process.has_given_up()) else {
             return;
         };
         if !interrupts::of_this_thread().may_wait_in_load(modules::ever_added()) {
@@ -143,7 +144,7 @@ pub extern "C" fn offer_loaded(address: usize) {
                 .inspect(|(_, writer)| writer.notice(process, notice, number));
         };
         let connection = Connection::open().inspect_err(tell);
-        let result = connection.and_then(|it| offer(&module, false, &it, process));
+        let result = connection.and_then(|connection| offer(&module, false, &connection, process));
         match result {
             Err(libc::EAGAIN) => process.give_up(),
             Err(libc::EINTR) => interrupts::of_this_thread().abandon_load(),
@@ -182,8 +183,8 @@ fn offer(
         [answer.trampoline_bytes, answer.counter_bytes, answer.key].map(|word| word as usize);
     let identity = [module.extent.start, key];
     let known = areas::all()
-        .find(|it| it.identity == identity)
-        .map(|it| it.addresses.start);
+        .find(|area| area.identity == identity)
+        .map(|area| area.addresses.start);
     let reserve = || {
         let mapping = Mapping::near(module.extent.clone(), counter_bytes + bytes)?;
         counters
@@ -193,7 +194,7 @@ fn offer(
     };
     let mut memory = if known.is_none() { reserve() } else { None };
     let start = known
-        .or(memory.as_ref().map(|it| it.address + counter_bytes))
+        .or(memory.as_ref().map(|memory| memory.address + counter_bytes))
         .unwrap_or(0);
     connection.send(&Reserved {
         address: start as u64,
@@ -253,7 +254,8 @@ fn offer(
 fn apply(info: &ModuleInfo, patches: &[u8]) -> Result<()> {
     let text = || loaded(info).filter(|(_, flags)| flags & libc::PF_X != 0);
     for (address, old, _) in parse(patches) {
-        let inside = text().any(|(it, _)| it.start <= address && address + old.len() <= it.end);
+        let inside =
+            text().any(|(code, _)| code.start <= address && address + old.len() <= code.end);
         // SAFETY: the bytes lie inside a loaded segment.
         if !inside || unsafe { core::slice::from_raw_parts(address as *const u8, old.len()) } != old
         {

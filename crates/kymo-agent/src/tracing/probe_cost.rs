@@ -37,7 +37,8 @@ struct Scratch {
 
 /// Measures once for each process image. Call it inside the agent, where signals are blocked.
 pub fn measure_once() -> Option<CallCost> {
-    // With metrics or without restartable sequences, calls take the slow path, which this would not time.
+    // With metrics or without restartable sequences, calls take the slow path, which this would not
+    // time.
     if IS_MEASURED.swap(true, Relaxed) || meter::is_on() {
         return None;
     }

@@ -8,8 +8,12 @@ use std::path::Path;
 
 use kymo_analysis::details::OpenNotes;
 use kymo_analysis::timeline::process_of;
-use kymo_store::*;
+use kymo_store::{
+    GpuEvent, Name, NameId, Nanos, Note, Observer, PeerMessage, ProcessId, Reading, Region, Run,
+    Sample, ThreadId, Visitor, Work,
+};
 use row_buffer::Cell::{Integer, Real, Text};
+pub(crate) use row_buffer::partition_number;
 use row_buffer::{RowBuffer, Table};
 use rustc_hash::FxHashMap;
 

@@ -13,8 +13,6 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use rustc_hash::FxHashMap;
 
-use crate::files::partition_number;
-
 /// The rows are written once they have this many cells, which take about 50 MB.
 const MAX_CELLS: usize = 6_000_000;
 
@@ -158,4 +156,9 @@ fn write_file(
     }
     group.close()?;
     writer.close().map(drop)
+}
+
+/// The number in the name of a rank's partition. Processes without a rank are under -1.
+pub fn partition_number(rank: Option<u32>) -> i64 {
+    rank.map_or(-1, i64::from)
 }

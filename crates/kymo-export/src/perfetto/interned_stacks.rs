@@ -1,7 +1,7 @@
 //! Remembers which stacks and frames a Perfetto trace has already defined. A trace defines each
 //! once, and its samples then refer to it by an id.
 
-use kymo_store::*;
+use kymo_store::{LocationId, NameId, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The stacks, locations and names that have been defined.

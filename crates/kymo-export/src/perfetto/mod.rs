@@ -19,7 +19,10 @@ use kymo_analysis::details::{Detail, MessageEnd, OpenNotes, details, message_end
 use kymo_analysis::timeline::{
     self, CounterLevels, PROJECTION_CATEGORY, Placement, STATE_CATEGORY, SliceTrack,
 };
-use kymo_store::*;
+use kymo_store::{
+    Arguments, Category, Ending, GpuEvent, NameId, Nanos, Note, PcSample, ProcessId, Region, Run,
+    ThreadId, ThreadState, Visitor, Work, text,
+};
 use protobuf::Encoder;
 use rustc_hash::FxHashSet;
 use tracks::Tracks;

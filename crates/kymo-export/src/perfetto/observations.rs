@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use kymo_analysis::details::wait_text;
 use kymo_analysis::timeline::{PidTid, SliceTrack};
-use kymo_store::*;
+use kymo_store::{Location, LocationId, Observer, Reading, Run, Sample, Stack, StateSpan};
 
 use super::fields::{TRACE_PACKET, event, packet, stack};
 use super::interned_stacks::InternedStacks;

@@ -1,6 +1,6 @@
 //! Writes GPU work, the calls that start it, and marked ranges into a rocpd database.
 
-use kymo_store::*;
+use kymo_store::{Category, GpuEvent, ProcessId, Work};
 use rusqlite::{Result, params};
 use serde_json::{Map, Value, json};
 

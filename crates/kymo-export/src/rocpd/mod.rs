@@ -16,7 +16,10 @@ use std::path::Path;
 
 use definitions::Definitions;
 use kymo_analysis::details::{Detail, OpenNotes, note_details};
-use kymo_store::*;
+use kymo_store::{
+    Arguments, Ending, GpuEvent, NameId, Nanos, Note, PcSample, ProcessId, Region, Run, ThreadId,
+    ValueForm, Visitor,
+};
 use rusqlite::{Connection, OpenFlags, params};
 use tables::{Batch, Tables};
 

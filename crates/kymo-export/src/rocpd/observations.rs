@@ -7,7 +7,7 @@ use kymo_analysis::timeline::{
     PC_SAMPLE_CATEGORY, PC_SAMPLES, counter_name, pc_sample_texts, process_of,
 };
 use kymo_gpu::amd_files::device_metrics;
-use kymo_store::*;
+use kymo_store::{Frame, Observer, Owner, PcSample, ProcessId, Reading, Sample, Stack, ThreadId};
 use rusqlite::{Result, params};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 //! one row.
 
 use kymo_analysis::timeline::CounterLevels;
-use kymo_store::*;
+use kymo_store::{CounterId, Owner, ProcessId, Stack, ThreadId};
 use rustc_hash::FxHashMap;
 
 /// The ids of the rows that samples and counter readings refer to.

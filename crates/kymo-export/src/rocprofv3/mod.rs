@@ -18,7 +18,11 @@ use indexmap::IndexSet;
 pub use json::Json;
 use kymo_analysis::Statistics;
 pub use kymo_gpu::amd_files::domain::Domain;
-use kymo_store::*;
+use kymo_store::{
+    Arguments, Category, DeviceId, Dispatch, GpuEvent, InstructionId, NameId, Nanos, Observer,
+    Origin, Parameter, PcLosses, PcSample, Process, ProcessId, Region, Run, ThreadId, ValueForm,
+    Visitor, Work,
+};
 use rustc_hash::FxHashMap;
 use spool::Spool;
 pub use summary::{DomainStatistics, domain_statistics};

@@ -2,7 +2,10 @@
 //! its regions, so they have no call path.
 
 use kymo_analysis::ThreadPaths;
-use kymo_store::*;
+use kymo_store::{
+    Category, GpuEvent, NameId, Nanos, Observer, ProcessId, Region, Result, Run, ThreadId, Visitor,
+    Work,
+};
 
 use super::tree_builder::TreeBuilder;
 use crate::ExportFilter;

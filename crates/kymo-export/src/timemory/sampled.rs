@@ -2,7 +2,7 @@
 //! the row of its call path.
 
 use kymo_analysis::{MAX_PATHS, PathStatistics, Statistics};
-use kymo_store::*;
+use kymo_store::{Observer, Result, Run, Sample, Stack, StateSpan, ThreadId, TimeRange};
 
 use super::options::PERCENT;
 use super::tree_builder::TreeBuilder;

@@ -146,15 +146,15 @@ impl Domain {
     /// For work that goes by that, and not by its own name.
     pub fn operation(self, event: &GpuEvent) -> Option<&'static str> {
         Some(match event.work {
-            Work::Copy(it) => {
+            Work::Copy(work) => {
                 DIRECTIONS[1
-                    + 2 * usize::from(it.source.is_some())
-                    + usize::from(it.destination.is_some())]
+                    + 2 * usize::from(work.source.is_some())
+                    + usize::from(work.destination.is_some())]
             }
-            Work::Allocation(it) if self == Self::Scratch => {
-                SCRATCH[1 + usize::from(it.is_release)]
+            Work::Allocation(work) if self == Self::Scratch => {
+                SCRATCH[1 + usize::from(work.is_release)]
             }
-            Work::Allocation(it) => ALLOCATIONS[if it.is_release { 3 } else { 1 }],
+            Work::Allocation(work) => ALLOCATIONS[if work.is_release { 3 } else { 1 }],
             _ => return None,
         })
     }

@@ -9,7 +9,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kymo_analysis::timeline::{PROJECTION_CATEGORY, STATE_CATEGORY};
-use kymo_store::*;
+use kymo_store::{
+    Category, Counter, Device, DeviceId, Dispatch, Gap, Host, Owner, ProcessId, ThreadId, Transfer,
+    Work,
+};
 use record::{Record, arguments, nanoseconds, number, sizes};
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value};

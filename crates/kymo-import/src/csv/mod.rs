@@ -11,7 +11,10 @@ use std::path::{Path, PathBuf};
 use cells::{Cells, Precision};
 use kymo_gpu::amd_files::domain::Domain;
 use kymo_gpu::amd_files::pc_samples::STRAY_COMMENT;
-use kymo_store::*;
+use kymo_store::{
+    Allocation, DeviceId, Dispatch, Gap, Instruction, InstructionId, Nanos, Packet, PcLosses,
+    PcSample, ProcessId, ThreadId, Wave,
+};
 use rows::Rows;
 use rustc_hash::FxHashMap;
 
@@ -360,32 +363,32 @@ impl Reader<'_> {
         process: ProcessId,
         times: [u64; 2],
         table: Table,
-        it: &Cells,
+        cells: &Cells,
     ) -> Result<Event> {
         let packet = Packet {
-            id: it.number("dispatch_id")?,
-            queue: it.number_u32("queue_id")?,
-            scalar_registers: it.number_u32("sgpr_count|sgpr")?,
-            accumulation_registers: it.number_u32("accum_vgpr_count|accum_vgpr")?,
+            id: cells.number("dispatch_id")?,
+            queue: cells.number_u32("queue_id")?,
+            scalar_registers: cells.number_u32("sgpr_count|sgpr")?,
+            accumulation_registers: cells.number_u32("accum_vgpr_count|accum_vgpr")?,
             ..Packet::default()
         };
-        let device = self.device(it.text("agent_id|gpu_id"), true);
+        let device = self.device(cells.text("agent_id|gpu_id"), true);
         let dispatch = Dispatch {
             device: device.unwrap_or_else(|| self.builder.gpus.any(&mut self.builder.part)),
-            stream: it.number_u32("stream_id|queue_id")?,
-            registers: it.number_u32("vgpr_count|arch_vgpr")?,
-            static_shared_bytes: it
+            stream: cells.number_u32("stream_id|queue_id")?,
+            registers: cells.number_u32("vgpr_count|arch_vgpr")?,
+            static_shared_bytes: cells
                 .number_u32("lds_block_size|group_segment_size|lds_per_workgroup")?,
-            local_bytes_per_thread: it
+            local_bytes_per_thread: cells
                 .number_u32("scratch_size|private_segment_size|scratch_per_workitem")?,
             packet: Some(packet),
             ..Dispatch::default()
         };
         let sizes = |[x, y, z]: [&str; 3]| {
             Ok::<_, ImportError>([
-                it.number(x)?,
-                it.optional(y)?.unwrap_or(1),
-                it.optional(z)?.unwrap_or(1),
+                cells.number(x)?,
+                cells.optional(y)?.unwrap_or(1),
+                cells.optional(z)?.unwrap_or(1),
             ])
         };
         let threads = sizes(["grid_size_x|grid_size", "grid_size_y", "grid_size_z"])?;
@@ -397,12 +400,15 @@ impl Reader<'_> {
         .map(|size| size as u32);
         let mut event = self.builder.dispatch(
             process,
-            it.text("kernel_name"),
+            cells.text("kernel_name"),
             times,
             dispatch.with_sizes(threads, block),
         );
         if table == Table::Counters {
-            event.add_counts([(it.text("counter_name").into(), it.real("counter_value")?)]);
+            event.add_counts([(
+                cells.text("counter_name").into(),
+                cells.real("counter_value")?,
+            )]);
         }
         Ok(event)
     }

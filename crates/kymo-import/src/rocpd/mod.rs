@@ -5,7 +5,10 @@ mod tables;
 
 use std::path::Path;
 
-use kymo_store::*;
+use kymo_store::{
+    Allocation, Category, CodeObject, Counter, DeviceId, Dispatch, Owner, Packet, ProcessId,
+    RangePath, ThreadId,
+};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::{Connection, OpenFlags};
 use rustc_hash::FxHashMap;

@@ -2,7 +2,7 @@
 //! counters and names.
 
 use indexmap::IndexSet;
-use kymo_store::*;
+use kymo_store::{CodeObject, Host, PcLosses, ProcessId};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;

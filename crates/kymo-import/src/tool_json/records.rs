@@ -2,7 +2,10 @@
 //! allocations, counters and PC samples. The structs have the file's own names for their members.
 
 use kymo_gpu::amd_files::pc_samples::{BitField, HARDWARE_ID, PIPELINE_STATE};
-use kymo_store::*;
+use kymo_store::{
+    Allocation, Dispatch, Instruction, InstructionId, Issue, Nanos, Packet, PcSample, ProcessId,
+    Wave,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -259,14 +262,8 @@ impl Records<'_> {
         )
     }
 
-    fn sample(
-        &mut self,
-        Sampled {
-            record: it,
-            inst_index,
-        }: &Sampled,
-    ) -> Result<()> {
-        let Some(time) = it["timestamp"].as_u64() else {
+    fn sample(&mut self, Sampled { record, inst_index }: &Sampled) -> Result<()> {
+        let Some(time) = record["timestamp"].as_u64() else {
             self.builder.leave_out("PC sample(s) without times");
             return Ok(());
         };
@@ -278,35 +275,35 @@ impl Records<'_> {
         };
         let pick = |all: &[String]| all.get(*inst_index as usize).cloned().unwrap_or_default();
         let instruction = Instruction {
-            code_object: number(&it["pc"]["code_object_id"]),
-            offset: number(&it["pc"]["code_object_offset"]),
+            code_object: number(&record["pc"]["code_object_id"]),
+            offset: number(&record["pc"]["code_object_offset"]),
             function: String::new(),
             text: pick(&self.known.instructions),
             source: pick(&self.known.comments),
         };
-        let issue = it.get("wave_issued").map(|is_issued| {
-            let names = [&it["inst_type"], &it["snapshot"]["stall_reason"]]
+        let issue = record.get("wave_issued").map(|is_issued| {
+            let names = [&record["inst_type"], &record["snapshot"]["stall_reason"]]
                 .map(|name| name.as_str().unwrap_or("NONE"));
             let issue = samples::issue(
                 number(is_issued) != 0,
                 names,
-                number(&it["wave_cnt"]) as u32,
+                number(&record["wave_cnt"]) as u32,
                 &mut self.builder.part,
             );
             Issue {
-                pipelines: pack(&it["snapshot"], &PIPELINE_STATE) as u32,
+                pipelines: pack(&record["snapshot"], &PIPELINE_STATE) as u32,
                 ..issue
             }
         });
         let wave = Wave {
-            lanes: number(&it["exec_mask"]),
-            place: pack(&it["hw_id"], &HARDWARE_ID),
-            block: ["x", "y", "z"].map(|key| number(&it["wrkgrp_id"][key]) as u32),
-            index_in_block: number(&it["wave_in_grp"]) as u32,
+            lanes: number(&record["exec_mask"]),
+            place: pack(&record["hw_id"], &HARDWARE_ID),
+            block: ["x", "y", "z"].map(|key| number(&record["wrkgrp_id"][key]) as u32),
+            index_in_block: number(&record["wave_in_grp"]) as u32,
         };
         let (dispatch, correlation) = (
-            number(&it["dispatch_id"]),
-            number(&it["corr_id"]["internal"]),
+            number(&record["dispatch_id"]),
+            number(&record["corr_id"]["internal"]),
         );
         self.builder.add_sample(
             self.process,

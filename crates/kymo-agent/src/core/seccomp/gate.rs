@@ -1,8 +1,9 @@
 //! Keeps other threads out of the agent while one sets a filter for all of them.
 //!
-//! A thread that has blocked its signals must be able to restore them, and the new filter could kill
-//! it for that. So it holds a [`Pass`] meanwhile, and any other system call waits for one first.
-//! The thread that sets the filter closes the gate, and waits until the passes are given back.
+//! A thread that has blocked its signals must be able to restore them, and the new filter could
+//! kill it for that. So it holds a [`Pass`] meanwhile, and any other system call waits for one
+//! first. The thread that sets the filter closes the gate, and waits until the passes are given
+//! back.
 
 use core::cell::Cell;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};

@@ -6,7 +6,8 @@ use super::filters::{self, Filter};
 use super::gate;
 use crate::core::{interrupts, link, sys};
 
-/// Long enough for a thread to give up a wait for the recorder, as [`crate::core::interrupts`] has it do.
+/// Long enough for a thread to give up a wait for the recorder, as [`crate::core::interrupts`] has
+/// it do.
 const MAX_WAIT_MILLIS: u32 = 1000;
 
 /// Closes the gate, and returns once no other thread is in the agent, or after a bounded wait.

@@ -93,7 +93,7 @@ pub unsafe extern "C" fn forward(
         return;
     }
     let take_back = |slot: &AtomicUsize| {
-        slot.fetch_update(AcqRel, Acquire, |it| (it & IS_READ == 0).then_some(0))
+        slot.fetch_update(AcqRel, Acquire, |lent| (lent & IS_READ == 0).then_some(0))
             .is_ok()
     };
     if !interrupts::wait_until(READING_MILLIS, || slot.is_none_or(take_back)) {
@@ -161,12 +161,13 @@ pub unsafe fn forward_borrowed(
 /// Call it after each flush, which gives finished work its times.
 pub fn forward_finished(cupti: &Cupti) {
     for slot in &LENT {
-        let age =
-            |it: usize| (it != 0).then_some(it | if it & IS_OLD == 0 { IS_OLD } else { IS_READ });
+        let age = |lent: usize| {
+            (lent != 0).then_some(lent | if lent & IS_OLD == 0 { IS_OLD } else { IS_READ })
+        };
         let Some(old) = slot
             .fetch_update(AcqRel, Acquire, age)
             .ok()
-            .filter(|it| it & IS_OLD != 0)
+            .filter(|lent| lent & IS_OLD != 0)
         else {
             continue;
         };
@@ -179,12 +180,12 @@ pub fn forward_finished(cupti: &Cupti) {
             };
             let all = || records(cupti, buffer, BUFFER_BYTES - cupti::LONGEST_PREFIX);
             let last = all()
-                .filter(|it| progress(*it) == Progress::Finished)
+                .filter(|record| progress(*record) == Progress::Finished)
                 .last();
-            let is_whole = |it: &*const u8| match progress(*it) {
+            let is_whole = |address: &*const u8| match progress(*address) {
                 Progress::Finished => true,
                 Progress::Unfinished => false,
-                Progress::Unknown => Some(*it) < last,
+                Progress::Unknown => Some(*address) < last,
             };
             send_new(buffer, all().filter(is_whole));
         }
@@ -237,6 +238,7 @@ pub unsafe fn send_string(address: *const c_char) {
     );
 }
 
+/// The records that are gathered for one message to the recorder.
 struct Batch {
     records: Text<BATCH_BYTES>,
     /// Names are sent again with each buffer, as an address can be reused after an unload.
@@ -265,7 +267,7 @@ impl Batch {
                 .map(|at| record.add(at).cast::<*const c_char>().read());
             (
                 core::slice::from_raw_parts(record, prefix.bytes),
-                name.filter(|it| !it.is_null()),
+                name.filter(|name| !name.is_null()),
             )
         };
         let slots = self.sent_names.len();
@@ -320,7 +322,8 @@ pub unsafe fn return_to_tool(
         return;
     };
     let own = library::loaded().filter(|cupti| cupti.copy == Some(copy) && !buffer.is_null());
-    // SAFETY: the tool's callback has this type. The buffer has that many bytes of records, and is only read.
+    // SAFETY: the tool's callback has this type. The buffer has that many bytes of records, and is
+    // only read.
     unsafe {
         if let Some(cupti) = own.filter(|_| held.has_readable_records()) {
             let has_system_ids = held.thread_id_type.load(Relaxed) == mode::SYSTEM_THREAD_IDS;

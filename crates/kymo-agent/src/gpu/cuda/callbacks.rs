@@ -1,4 +1,5 @@
-//! What CUPTI tells only as it happens: graphs, contexts, arguments, and where launches come from.
+//! Takes the callbacks of CUPTI, NVIDIA's profiling library, for what its buffered records do not
+//! tell: graphs, contexts, arguments, and where launches come from.
 
 use core::cell::Cell;
 use core::ffi::{c_char, c_void};
@@ -29,7 +30,8 @@ const CODE_LOADED: u32 = 6;
 const CODE_UNLOADING: u32 = 7;
 const NODE_CREATED: u32 = 13;
 const NODE_CLONED: u32 = 20;
-/// Migrations to the device, to the host and between devices, and the faults of the CPU and the GPU.
+/// Migrations to the device, to the host and between devices, and the faults of the CPU and the
+/// GPU.
 const UNIFIED_MEMORY_COUNTERS: [u32; 5] = [1, 2, 8, 3, 4];
 const ALL_DEVICES: u32 = 2;
 
@@ -44,7 +46,7 @@ struct Call {
     _name: *const c_char,
     arguments: *const [u8; ARGUMENT_BYTES],
     result: *const u32,
-    /// Only the launch of a kernel has it.
+    /// The kernel's name, which only the launch of a kernel has.
     symbol: *const c_char,
     context: *mut c_void,
     _context_id: u32,
@@ -197,11 +199,13 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
     // SAFETY: the arguments lie on the stack, below the caller's frames.
     let (role, arguments) = (api.role(id), unsafe { call.arguments.as_ref() });
     if is_gated(api, role) {
-        // SAFETY: a launch has a symbol, an exit has a result, and every call has a place for our word.
+        // SAFETY: a launch has a symbol, an exit has a result, and every call has a place for our
+        // word.
         unsafe {
             let kernel =
                 (role == Role::RunsKernel && call.is_exit == 0).then(|| bytes(call.symbol));
-            let result = (call.is_exit != 0).then(|| call.result.as_ref().map_or(0, |it| *it));
+            let result =
+                (call.is_exit != 0).then(|| call.result.as_ref().map_or(0, |result| *result));
             let place = (call.context, call.correlation);
             call.kept
                 .as_mut()
@@ -262,9 +266,10 @@ unsafe fn on_resource(
                 let module = details
                     .cast::<Module>()
                     .as_ref()
-                    .filter(|it| !it.binary.is_null());
-                module
-                    .map(|it| hardware::on_load(core::slice::from_raw_parts(it.binary, it.bytes)));
+                    .filter(|loaded| !loaded.binary.is_null());
+                module.map(|loaded| {
+                    hardware::on_load(core::slice::from_raw_parts(loaded.binary, loaded.bytes))
+                });
             }
             NODE_CREATED | NODE_CLONED if !details.is_null() => {
                 on_node(cupti, id, &*details.cast())
@@ -293,7 +298,8 @@ unsafe fn on_node(cupti: &Cupti, id: u32, [_, _, node, original]: &[*mut c_void;
     }
 }
 
-/// It can be set up only between the driver's start and its first context.
+/// Turns on the records of unified memory. That is possible only between the driver's start and its
+/// first context.
 fn watch_unified_memory(cupti: &Cupti) {
     // After a handover it stays off, so that the next one is prompt.
     if other_tools::finished_calls() != Some(0) {

@@ -1,4 +1,5 @@
-//! The calls of CUDA's two APIs, and which of them are recorded.
+//! Decides which calls of CUDA's two APIs, the runtime and the driver, are recorded, and turns
+//! CUPTI's records for them on and off.
 
 use core::ffi::CStr;
 use core::ptr::null;
@@ -13,15 +14,17 @@ use crate::gpu::gpu_calls::{Role, Verb};
 /// More than the number of functions in either API.
 pub const MAX_CALLBACK_ID: u32 = 2048;
 
-/// By domain and id, so that a launch's callback need not read its name.
+/// The role of each call, by CUPTI's domain and id, so that a launch's callback need not read its
+/// name.
 static ROLES: [[AtomicU8; MAX_CALLBACK_ID as usize]; 3] =
     [const { [const { AtomicU8::new(Role::Other as u8) }; _] }; _];
 
+/// One of the two APIs.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Api {
-    /// That of its activity records.
+    /// The kind of its activity records.
     pub kind: u32,
-    /// That of its callbacks.
+    /// The domain of its callbacks.
     pub domain: u32,
     prefix: &'static str,
 }
@@ -62,14 +65,14 @@ impl Api {
     pub fn learn_role(self, id: u32, name: &[u8]) -> Role {
         let role = self.verb(name).role();
         self.role_slot(id)
-            .inspect(|it| it.store(role as u8, Relaxed));
+            .inspect(|slot| slot.store(role as u8, Relaxed));
         role
     }
 
     /// What [`Self::learn_role`] has found.
     pub fn role(self, id: u32) -> Role {
         self.role_slot(id)
-            .map_or(Role::Other, |it| Role::numbered(it.load(Relaxed)))
+            .map_or(Role::Other, |slot| Role::numbered(slot.load(Relaxed)))
     }
 
     fn role_slot(self, id: u32) -> Option<&'static AtomicU8> {

@@ -21,7 +21,8 @@ static HAS_CALLED_IN: AtomicBool = AtomicBool::new(false);
 fn ask(function: &CStr) -> Option<Result<u64, u32>> {
     type Query = unsafe extern "C" fn(*mut u64) -> u32;
     let (address, mut answer) = (elf::find(function.to_bytes())?, 0);
-    // SAFETY: the callers name functions that fill at most eight bytes, and may be called at any time.
+    // SAFETY: the callers name functions that fill at most eight bytes, and may be called at any
+    // time.
     let status = unsafe { core::mem::transmute::<usize, Query>(address)(&mut answer) };
     Some(if status == 0 { Ok(answer) } else { Err(status) })
 }

@@ -1,4 +1,5 @@
-//! The functions of CUPTI's that the agent hooks, to learn what the program's own profiler does.
+//! Lists the functions of CUPTI, NVIDIA's profiling library, that the agent hooks to learn what the
+//! program's own profiler does.
 
 /// Each hooked function has at most four arguments, all in registers, and returns a status.
 pub type Arguments = [usize; 4];

@@ -117,7 +117,8 @@ unsafe fn on_call(
         }
         other_tools::begin_call();
         let generation = generation(function, own.is_some_and(|cupti| cupti.v2.is_some()));
-        // Some attributes, such as a clock, can be set only while no subscriber has records enabled.
+        // Some attributes, such as a clock, can be set only while no subscriber has records
+        // enabled.
         let can_stay = is_own_copy
             && mode::mode() == Some(Mode::Shared)
             && (function == Function::RegisterBuffersV2

@@ -1,4 +1,4 @@
-//! CUPTI's functions, as Kymo itself calls them.
+//! Loads libcupti, NVIDIA's profiling library, and wraps the functions of it that the agent calls.
 
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr::null_mut;
@@ -60,7 +60,8 @@ pub struct V2 {
     dropped_records: unsafe extern "C" fn(usize, *mut c_void, u32, *mut usize) -> Status,
 }
 
-/// The copy of libcupti that Kymo uses. Its methods choose between the two generations of functions.
+/// The copy of libcupti that Kymo uses. Its methods choose between the two generations of
+/// functions.
 pub struct Cupti {
     /// The number of this copy of libcupti in [`interception`].
     pub copy: Option<usize>,
@@ -166,7 +167,7 @@ impl Cupti {
         }
     }
 
-    /// As [`Self::enable`], with records of what exists already.
+    /// Enables a kind of record, and has CUPTI write one for each such thing that exists already.
     pub fn enable_and_dump(&self, kind: u32) -> Status {
         // SAFETY: as in `enable`.
         unsafe {

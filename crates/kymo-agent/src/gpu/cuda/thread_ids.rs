@@ -1,7 +1,8 @@
 //! Finds the system's id of a thread from CUPTI's default one, the low half of its `pthread_t`.
 //!
 //! glibc gives the kernel the address of each thread's list of robust mutexes, and that list lies
-//! at a fixed distance from the thread's `pthread_t`. So the kernel can tell whose a `pthread_t` is.
+//! at a fixed distance from the thread's `pthread_t`. So the kernel can tell whose a `pthread_t`
+//! is.
 
 use crate::core::sys::{self, Descriptor, syscall};
 use crate::core::text;

@@ -1,4 +1,5 @@
-//! Sends the stack of a launch, for the recorder to unwind.
+//! Sends the stack of the thread that launches GPU work, for the recorder to unwind. A stack that
+//! has been sent before is recognised by a fingerprint, and not sent again.
 
 mod shape;
 mod x86_64;
@@ -28,8 +29,9 @@ static SENT: [[AtomicU64; 4]; 2048] = [const { [const { AtomicU64::new(0) }; 4] 
 /// A word that links two frames, after its offset from the stack pointer.
 type Link = [u64; 2];
 
-/// Of a thread, its Python frames, its stack pointer and its links. Each link leads to the next, so
-/// a stack that has the links of another one has its frames too.
+/// A hash of a thread, its Python frames, its stack pointer and its *links*, which are the return
+/// addresses and saved frame pointers. Each link leads to the next, so a stack that has the links
+/// of another one has its frames too.
 #[derive(Clone, Copy)]
 struct Fingerprint(u64);
 
@@ -67,18 +69,19 @@ unsafe fn share(registers: &Registers, work: u64) -> Option<u64> {
     let shape = Shape::guess(mix(mix(0, start), work))?;
     let seed = Fingerprint(mix(mix(thread::id().into(), python::hash_frames()), start));
     let add_word = |print: Fingerprint, offset: u64| {
-        let address = Some(start + offset).filter(|it| it + 8 <= top)?;
+        let address = Some(start + offset).filter(|address| address + 8 <= top)?;
         // SAFETY: it lies in the thread's own stack, above the caller's stack pointer.
         Some(print.add([offset, unsafe { (address as *const u64).read_volatile() }]))
     };
     let known = shape
         .offsets()
-        .and_then(|mut it| it.try_fold(seed, add_word)?.sent_id());
+        .and_then(|mut offsets| offsets.try_fold(seed, add_word)?.sent_id());
     // SAFETY: the caller's frame lies in the thread's own stack.
     known.or_else(|| unsafe { walk_and_share(registers, top, seed, shape) })
 }
 
-/// It is apart, so that only a walk touches the pages of its buffer.
+/// Walks the stack, and remembers its shape. This is a function of its own, so that only a walk
+/// touches the pages of its buffer.
 ///
 /// # Safety
 /// As for [`x86_64::walk`].
@@ -111,7 +114,7 @@ unsafe fn walk_and_share(
         print
             .set()?
             .iter()
-            .min_by_key(|it| it.load(Relaxed))?
+            .min_by_key(|slot| slot.load(Relaxed))?
             .store(id, Relaxed);
         Some(id)
     })
@@ -135,12 +138,12 @@ impl Fingerprint {
         let id = self.id();
         self.set()?
             .iter()
-            .any(|it| it.load(Relaxed) == id)
+            .any(|slot| slot.load(Relaxed) == id)
             .then_some(id)
     }
 }
 
-/// Its buffer lies below what it copies.
+/// Sends a copy of the stack. This function's buffer lies below what it copies.
 #[inline(never)]
 fn send_all(registers: &Registers) {
     let (mut buffer, start) = (

@@ -1,10 +1,13 @@
-//! Where the words that link a stack's frames lay the last time. Reading them again takes a fraction
-//! of a walk, in which each frame waits for its rule to come from memory.
+//! Remembers where on a stack the return addresses and saved frame pointers lay the last time.
+//! Reading them again there takes a fraction of a walk, in which each frame waits for its unwind
+//! rule to come from memory.
 
-use core::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use core::sync::atomic::AtomicU16;
+use core::sync::atomic::Ordering::Relaxed;
+
+use kymo_abi::gpu::MAX_LAUNCH_BYTES;
 
 use crate::core::lazy_table::LazyTable;
-use kymo_abi::gpu::MAX_LAUNCH_BYTES;
 
 const _: () = assert!(MAX_LAUNCH_BYTES / 8 <= u16::MAX as usize);
 
@@ -12,7 +15,7 @@ const _: () = assert!(MAX_LAUNCH_BYTES / 8 <= u16::MAX as usize);
 #[repr(C, align(64))]
 pub struct Shape {
     count: AtomicU16,
-    /// In words from the stack pointer.
+    /// The position of each such word, in words from the stack pointer.
     places: [AtomicU16; 255],
 }
 
@@ -26,10 +29,14 @@ impl Shape {
         SHAPES.get()?.get(hash as usize % SHAPE_COUNT)
     }
 
-    /// In bytes. `None` if it has none, or if the stack had too many.
+    /// The positions in bytes. `None` if there are none, or if the stack had too many.
     pub fn offsets(&self) -> Option<impl Iterator<Item = u64>> {
         let places = self.places.get(..self.count.load(Relaxed).into())?;
-        (!places.is_empty()).then(|| places.iter().map(|it| 8 * u64::from(it.load(Relaxed))))
+        (!places.is_empty()).then(|| {
+            places
+                .iter()
+                .map(|place| 8 * u64::from(place.load(Relaxed)))
+        })
     }
 
     pub fn remember(&self, offsets: impl ExactSizeIterator<Item = u64>) {
@@ -37,6 +44,6 @@ impl Shape {
         self.places
             .iter()
             .zip(offsets)
-            .for_each(|(it, at)| it.store((at / 8) as u16, Relaxed));
+            .for_each(|(place, at)| place.store((at / 8) as u16, Relaxed));
     }
 }

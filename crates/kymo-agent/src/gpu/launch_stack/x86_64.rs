@@ -1,6 +1,8 @@
-//! How to step from a frame to its caller's, for the frames that compilers usually make.
+//! A small, cached unwinder for x86-64, with which the agent recognises the stacks of GPU launches.
+//! It steps from a frame to its caller's, for the frames that compilers usually make.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::eh_frame::{self, Cfa, Cursor, RBP, RSP, Saved};
 
@@ -16,15 +18,16 @@ const FROM_POINTER: u64 = 1;
 /// GCC has aligned the frame anew, as in cuBLAS, and saved that top below the frame pointer.
 const REALIGNED: u64 = 2;
 const OUTERMOST: u64 = 3;
-/// It cannot be told in this form.
+/// The kind of rule for a frame that cannot be described in this form.
 const UNUSUAL: u64 = 4;
 
 /// Each entry has the bits of an address that do not pick its set, above that address's rule.
 static RULES: [[AtomicU64; 4]; 1 << SET_BITS] = [const { [const { AtomicU64::new(0) }; 4] }; _];
 static IS_FILLED: AtomicU64 = AtomicU64::new(0);
 
-/// Its kind (3 bits). Then in words: how far below the frame's top its caller's frame pointer is saved,
-/// or zero (8 bits), and the distance that its kind speaks of.
+/// How to find a frame's caller. It holds its kind (3 bits), and then in words: how far below the
+/// frame's top its caller's frame pointer is saved, or zero (8 bits), and the distance that its
+/// kind speaks of.
 #[derive(Clone, Copy)]
 struct Rule(u64);
 
@@ -38,13 +41,13 @@ pub fn forget_rules() {
         RULES
             .as_flattened()
             .iter()
-            .filter(|it| it.load(Relaxed) != 0)
-            .for_each(|it| it.store(0, Relaxed));
+            .filter(|entry| entry.load(Relaxed) != 0)
+            .for_each(|entry| entry.store(0, Relaxed));
     }
 }
 
-/// Shows `keep` each word of the stack that leads to a further frame, after its offset from the stack
-/// pointer. `None` if a frame is unusual or lies beyond `top`.
+/// Shows `keep` each word of the stack that leads to a further frame, after its offset from the
+/// stack pointer. `None` if a frame is unusual or lies beyond `top`.
 ///
 /// # Safety
 /// The registers are those of a caller's frame and lie in it, and its stack is mapped up to `top`.
@@ -53,8 +56,8 @@ pub unsafe fn walk(
     top: u64,
     mut keep: impl FnMut(u64, u64) -> Option<()>,
 ) -> Option<()> {
-    let [start, mut pc] =
-        [libc::REG_RSP, libc::REG_RIP].map(|it| registers.get(it as usize).map_or(0, |it| *it));
+    let [start, mut pc] = [libc::REG_RSP, libc::REG_RIP]
+        .map(|register| registers.get(register as usize).map_or(0, |value| *value));
     let mut word = |address: u64| {
         (start..=top.checked_sub(8)?)
             .contains(&address)
@@ -81,7 +84,7 @@ pub unsafe fn walk(
         if saved != 0 {
             fp_place = end.checked_sub(saved)?;
         }
-        let return_place = end.checked_sub(8).filter(|it| *it >= sp)?;
+        let return_place = end.checked_sub(8).filter(|place| *place >= sp)?;
         // A call may be the last instruction of its function.
         (pc, sp) = (word(return_place)?.checked_sub(1)?, end);
     }
@@ -95,17 +98,17 @@ impl Rule {
         };
         if let Some(entry) = set
             .iter()
-            .map(|it| it.load(Relaxed))
-            .find(|it| it >> RULE_BITS == tag)
+            .map(|entry| entry.load(Relaxed))
+            .find(|rule| rule >> RULE_BITS == tag)
         {
             return Self(entry % (1 << RULE_BITS));
         }
         let rule = Self::look_up(pc).unwrap_or(Self(UNUSUAL));
         let slot = set
             .iter()
-            .find(|it| it.load(Relaxed) == 0)
+            .find(|entry| entry.load(Relaxed) == 0)
             .or(set.get(tag as usize % 4));
-        slot.inspect(|it| it.store(tag << RULE_BITS | rule.0, Relaxed));
+        slot.inspect(|entry| entry.store(tag << RULE_BITS | rule.0, Relaxed));
         IS_FILLED.store(1, Relaxed);
         rule
     }
@@ -115,7 +118,7 @@ impl Rule {
     fn look_up(pc: u64) -> Option<Self> {
         let mut rule = None;
         modules::for_each(|info| {
-            let holds = modules::loaded(info).any(|it| it.0.contains(&(pc as usize)));
+            let holds = modules::loaded(info).any(|segment| segment.0.contains(&(pc as usize)));
             rule = holds.then(|| Self::read(info, pc)).flatten();
             !holds
         });
@@ -124,8 +127,8 @@ impl Rule {
 
     fn read(info: &modules::ModuleInfo, pc: u64) -> Option<Self> {
         let bytes_from = |address: u64| {
-            let is_in = |it: &(core::ops::Range<usize>, u32)| {
-                it.1 & libc::PF_R != 0 && it.0.contains(&(address as usize))
+            let is_in = |segment: &(core::ops::Range<usize>, u32)| {
+                segment.1 & libc::PF_R != 0 && segment.0.contains(&(address as usize))
             };
             let end = modules::loaded(info).find(is_in)?.0.end;
             // SAFETY: the segment is readable, and stays while the loader shows its module.
@@ -135,14 +138,14 @@ impl Rule {
         };
         let index = modules::segments(info)
             .iter()
-            .find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?;
+            .find(|segment| segment.p_type == libc::PT_GNU_EH_FRAME)?;
         let index = info.dlpi_addr.wrapping_add(index.p_vaddr);
         let row = eh_frame::row_at(pc, index, bytes_from)?;
 
         let words = |bytes: i64, bits: u32| {
             u64::try_from(bytes / 8)
                 .ok()
-                .filter(|it| bytes % 8 == 0 && it >> bits == 0)
+                .filter(|words| bytes % 8 == 0 && words >> bits == 0)
         };
         match row.return_address {
             Saved::Unmentioned | Saved::Undefined => return Some(Self(OUTERMOST)),

@@ -17,6 +17,7 @@ struct Extension {
     segments: *const Segment,
 }
 
+/// A table of function pointers that NVTX gives to the tool to fill in.
 #[repr(C)]
 struct Segment {
     _id: usize,
@@ -49,8 +50,8 @@ unsafe extern "C" fn InitializeInjectionNvtxExtension(extension: *const Extensio
     unsafe {
         let extension = extension
             .as_ref()
-            .filter(|it| it.module == PAYLOAD_MODULE && it.segment_count > 0);
-        let Some(segment) = extension.and_then(|it| it.segments.as_ref()) else {
+            .filter(|extension| extension.module == PAYLOAD_MODULE && extension.segment_count > 0);
+        let Some(segment) = extension.and_then(|extension| extension.segments.as_ref()) else {
             return 1;
         };
         for (slot, function) in functions

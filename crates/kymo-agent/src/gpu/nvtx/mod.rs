@@ -1,4 +1,5 @@
-//! Takes the program's NVTX calls. Each library that uses NVTX calls in here once, GPU or not.
+//! Records the program's calls of NVTX, NVIDIA's library for marking ranges. Each library that uses
+//! NVTX calls in here once, whether or not there is a GPU.
 
 mod attributes;
 mod extension;
@@ -54,12 +55,12 @@ impl Words for *const wchar_t {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise; the walk stops at the terminator.
         let unit = |index| unsafe { self.as_ref().map(|_| *self.add(index)) };
-        let units = (0..).map_while(|index| unit(index).filter(|it| *it != 0));
+        let units = (0..).map_while(|index| unit(index).filter(|unit| *unit != 0));
         let mut letters = units
             .clone()
-            .map(|it| char::from_u32(it as u32).unwrap_or(char::REPLACEMENT_CHARACTER));
+            .map(|unit| char::from_u32(unit as u32).unwrap_or(char::REPLACEMENT_CHARACTER));
         if letters
-            .try_for_each(|it| into.push(it.encode_utf8(&mut [0; 4]).as_bytes()))
+            .try_for_each(|letter| into.push(letter.encode_utf8(&mut [0; 4]).as_bytes()))
             .is_none()
         {
             into.mark_cut(units.fold(0, |digest, unit| mix(digest, unit as u64)));
@@ -71,7 +72,10 @@ impl Words for *const Attributes {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise. The types are plain, wide and registered.
         unsafe {
-            match self.as_ref().map(|it| (it.message_type, it.message)) {
+            match self
+                .as_ref()
+                .map(|attributes| (attributes.message_type, attributes.message))
+            {
                 Some((1 | 3, text)) => text.cast::<c_char>().write_into(into),
                 Some((2, text)) => text.cast::<wchar_t>().write_into(into),
                 _ => {}
@@ -157,7 +161,8 @@ extern "C" fn end_in(_: Handle, id: u64) {
     unsafe { send(MarkerKind::End, id, null(), null::<c_char>()) }
 }
 
-/// It is never freed, as NVTX lets a program use a string for good.
+/// Copies a string that the program registers. The copy is never freed, as NVTX lets a program use
+/// it for good.
 unsafe extern "C" fn keep_in<W: Words>(_: Handle, words: W) -> Handle {
     // SAFETY: as above; the text is terminated.
     unsafe { libc::strdup(text(words).as_ptr()) }

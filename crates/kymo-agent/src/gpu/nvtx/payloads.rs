@@ -49,7 +49,8 @@ pub struct Data {
 
 /// Where the fields lie in the payloads of one of NCCL's schemas.
 struct Layout {
-    /// Zero until the rest is filled in. Ids are unique only within a domain.
+    /// The schema's id, which is zero until the rest is filled in. Ids are unique only within a
+    /// domain.
     schema: AtomicU64,
     domain: AtomicUsize,
     /// Each field's offset in the payload plus one, or zero if the schema lacks it.
@@ -66,9 +67,10 @@ static LAYOUTS: [Layout; MAX_SCHEMAS] = [const {
 static LAYOUT_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 pub unsafe extern "C" fn register(domain: Handle, schema: *const Schema) -> u64 {
-    // SAFETY: NVTX passes on the program's domain and schema, whose fields are valid as far as it says.
+    // SAFETY: NVTX passes on the program's domain and schema, whose fields are valid as far as it
+    // says.
     unsafe {
-        let Some(schema) = schema.as_ref().filter(|it| it.given & HAS_ID != 0) else {
+        let Some(schema) = schema.as_ref().filter(|schema| schema.given & HAS_ID != 0) else {
             return 0;
         };
         let has_entries = schema.given & HAS_ENTRIES == HAS_ENTRIES && !schema.entries.is_null();

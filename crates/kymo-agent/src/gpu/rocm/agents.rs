@@ -1,4 +1,4 @@
-//! The machine's processors, which the SDK calls agents.
+//! Asks rocprofiler-sdk for the machine's CPUs and GPUs, which it calls *agents*.
 
 use core::ffi::c_void;
 
@@ -33,6 +33,7 @@ pub struct Gpus {
     pub of_hip: GpuList,
 }
 
+/// The ids of the machine's GPUs.
 pub struct GpuList {
     ids: [u64; MAX_GPUS],
     count: usize,

@@ -1,4 +1,4 @@
-//! Forwards what the SDK writes to its buffers, undecoded.
+//! Forwards the records that rocprofiler-sdk writes to its buffers to the recorder, undecoded.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
@@ -32,7 +32,7 @@ const WORK: [(&str, ItemKind); 7] = [
 
 /// The number of each kind in `WORK`.
 static KINDS: [AtomicU32; WORK.len()] = [const { AtomicU32::new(0) }; WORK.len()];
-/// For work, and for PC samples.
+/// The ids of the buffer for GPU work, and of that for PC samples.
 static BUFFERS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
 /// Whether the events of the kernel's driver, KFD, are recorded.
 static HAS_DRIVER_EVENTS: AtomicBool = AtomicBool::new(false);
@@ -113,8 +113,8 @@ fn wants_driver_events(sdk: &Sdk) -> bool {
 pub fn flush(sdk: &Sdk) {
     for buffer in BUFFERS
         .iter()
-        .map(|it| it.load(Relaxed))
-        .filter(|it| *it != 0)
+        .map(|buffer| buffer.load(Relaxed))
+        .filter(|id| *id != 0)
     {
         // SAFETY: the SDK checks the id.
         unsafe { (sdk.flush_buffer)(buffer) };
@@ -126,7 +126,7 @@ fn item_of(header: &Header) -> Option<ItemKind> {
         (TRACING, kind) => WORK
             .iter()
             .zip(&KINDS)
-            .find(|(_, it)| it.load(Relaxed) == kind)
+            .find(|(_, number)| number.load(Relaxed) == kind)
             .map(|((_, item), _)| *item),
         (PC_SAMPLING, 1) => Some(ItemKind::InvalidSample),
         (PC_SAMPLING, 2) => Some(ItemKind::HostTrapSample),
@@ -149,10 +149,14 @@ unsafe extern "C" fn forward(
     let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else {
         return;
     };
-    // SAFETY: the SDK passes that many headers, and each kind that is forwarded starts with its size.
+    // SAFETY: the SDK passes that many headers, and each kind that is forwarded starts with its
+    // size.
     let records = unsafe {
-        let headers = list(headers, count).iter().filter_map(|it| it.as_ref());
-        headers.filter_map(|it| Some((item_of(it)?, it.kind, Record::at(it.payload))))
+        let headers = list(headers, count)
+            .iter()
+            .filter_map(|header| header.as_ref());
+        headers
+            .filter_map(|header| Some((item_of(header)?, header.kind, Record::at(header.payload))))
     };
     for (item, kind, record) in records {
         let text = match item {
@@ -163,11 +167,13 @@ unsafe extern "C" fn forward(
         };
         let header = ItemHeader::new(item, record.0.len(), text.len());
         let parts = [bytemuck::bytes_of(&header), record.0, text];
-        if batch.as_bytes().len() + parts.iter().map(|it| it.len()).sum::<usize>() >= BATCH_BYTES {
+        if batch.as_bytes().len() + parts.iter().map(|part| part.len()).sum::<usize>()
+            >= BATCH_BYTES
+        {
             thread::send(&RocmItems, &[batch.as_bytes()]);
             batch = Text::EMPTY;
         }
-        parts.into_iter().for_each(|it| _ = batch.push(it));
+        parts.into_iter().for_each(|part| _ = batch.push(part));
         if matches!(item, ItemKind::Dispatch | ItemKind::Copy) {
             in_flight::note_completion();
         }

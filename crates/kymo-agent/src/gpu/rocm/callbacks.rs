@@ -1,4 +1,5 @@
-//! What the SDK tells as it happens: calls, markers, and code that is loaded.
+//! Takes the callbacks of rocprofiler-sdk, AMD's profiling library, for what it tells as it
+//! happens: calls, markers, and code that is loaded.
 
 use core::ffi::{c_char, c_int, c_void};
 
@@ -17,7 +18,7 @@ use crate::gpu::gpu_calls::Verb;
 use crate::gpu::launch_stack;
 use crate::runtimes::user::{is_in_roctx, send_roctx};
 
-/// Each kind, and whether it is recorded only when all calls are.
+/// Each kind of call, and whether it is recorded only when all calls are.
 const APIS: [(&str, Api, bool); 8] = [
     ("HIP_COMPILER_API", Api::Hip, true),
     ("HSA_CORE_API", Api::Hsa, true),
@@ -154,7 +155,8 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
 fn send_with_arguments(sdk: &Sdk, event: Event, call: ApiCall, name: &[u8]) {
     let mut text = CallText::EMPTY;
     text.push_field(name, MAX_FIELD);
-    // SAFETY: the callback gets `text`. No pointer is followed, as the call may have freed its target.
+    // SAFETY: the callback gets `text`. No pointer is followed, as the call may have freed its
+    // target.
     unsafe {
         (sdk.iterate_callback_tracing_kind_operation_args)(
             event,
@@ -182,12 +184,12 @@ unsafe extern "C" fn add_argument(
     let (text, fields) = unsafe {
         (
             &mut *text.cast::<CallText>(),
-            [type_name, name, value].map(|it| bytes(it)),
+            [type_name, name, value].map(|text| bytes(text)),
         )
     };
     fields
         .into_iter()
-        .try_for_each(|it| text.push_field(it, MAX_FIELD))
+        .try_for_each(|piece| text.push_field(piece, MAX_FIELD))
         .is_none()
         .into()
 }
@@ -198,7 +200,7 @@ unsafe extern "C" fn on_runtime(event: Event, _: *mut u64, _: usize) {
     }
 }
 
-/// For the calls that are not wrapped, such as those that Python makes through ctypes.
+/// Records the ROCTx calls that no wrapper sees, such as those that Python makes through ctypes.
 unsafe extern "C" fn on_marker(event: Event, _: *mut u64, _: usize) {
     let Some((_, name)) = describe(&event).filter(|_| !is_in_roctx().get()) else {
         return;

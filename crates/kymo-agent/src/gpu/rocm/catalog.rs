@@ -1,4 +1,4 @@
-//! The counters that the SDK knows for one GPU.
+//! Looks up the hardware counters that rocprofiler-sdk knows for one GPU.
 
 use core::ffi::{c_char, c_void};
 use core::ptr::null;
@@ -19,6 +19,7 @@ const APPEND_DEFINITION: u32 = 2;
 /// The first version that may call its file of definitions `config.yaml`.
 const RENAMED_DEFINITIONS: u32 = 10200;
 
+/// The SDK's description of one counter.
 #[derive(Clone, Copy)]
 pub struct Counter {
     pub id: u64,
@@ -35,6 +36,7 @@ struct Entry {
     name: *const c_char,
 }
 
+/// The ids and names of one GPU's counters.
 pub struct Catalog {
     sdk: &'static Sdk,
     pub gpu: u64,

@@ -1,4 +1,5 @@
-//! The counters that have been set up on each GPU, and how their values are sent.
+//! Remembers which hardware counters have been set up on each AMD GPU, and sends their values to
+//! the recorder.
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -32,8 +33,9 @@ pub static CHOICES: [Choice; MAX_GPUS] = [const {
     }
 }; MAX_GPUS];
 
-/// What tells a GPU's counters apart, and is never zero. ROCm 7.2 has the GPU in the high bits of an
-/// id, and those of a value's counter need not agree with those of the counter that was asked for.
+/// What tells a GPU's counters apart, and is never zero. ROCm 7.2 has the GPU in the high bits of
+/// an id, and those of a value's counter need not agree with those of the counter that was asked
+/// for.
 pub fn key(id: u64) -> u32 {
     u32::from(id as u16) + 1
 }

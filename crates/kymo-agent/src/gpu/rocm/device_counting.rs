@@ -86,6 +86,7 @@ fn may_monitor_system() -> bool {
     effective & (1 << CAP_SYS_ADMIN | 1 << CAP_PERFMON) != 0 && namespace == FIRST_NAMESPACE
 }
 
+/// The reading of one GPU's counters.
 pub struct DeviceReader {
     context: u64,
     values: *mut Count,

@@ -1,4 +1,4 @@
-//! The thread that empties the SDK's buffers and reads the devices' counters.
+//! The thread that empties rocprofiler-sdk's buffers and reads the GPUs' counters.
 
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};

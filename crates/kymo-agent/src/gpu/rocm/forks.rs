@@ -1,8 +1,8 @@
 //! Goes on recording in a forked child.
 //!
-//! The SDK starts once, and a child inherits it: contexts, buffers and the records in them. The child
-//! has none of the parent's threads, and its recorder knows nothing of what the parent has sent.
-//! Most children never use a GPU, so all of this waits for the first sign that one does.
+//! The SDK starts once, and a child inherits it: contexts, buffers and the records in them. The
+//! child has none of the parent's threads, and its recorder knows nothing of what the parent has
+//! sent. Most children never use a GPU, so all of this waits for the first sign that one does.
 
 use core::ffi::{c_int, c_void};
 
@@ -59,8 +59,8 @@ unsafe extern "C" {
     fn __cxa_atexit(handler: ExitHandler, argument: *mut c_void, library: *mut c_void) -> c_int;
 }
 
-/// Stands in for the SDK's import of `__cxa_atexit`, to guard the handlers with which it shuts down.
-/// Those come from `atexit` and have no argument, unlike the destructors of static objects.
+/// Stands in for the SDK's import of `__cxa_atexit`, to guard the handlers with which it shuts
+/// down. Those come from `atexit` and have no argument, unlike the destructors of static objects.
 ///
 /// # Safety
 /// The arguments are valid for `__cxa_atexit`.
@@ -79,8 +79,8 @@ pub unsafe extern "C" fn register_exit_handler(
     }
 }
 
-/// As it shuts down, the SDK waits for HSA's queues and for its own counting thread. In a child that
-/// has inherited those, it would wait forever.
+/// As it shuts down, the SDK waits for HSA's queues and for its own counting thread. In a child
+/// that has inherited those, it would wait forever.
 extern "C" fn run_exit_handler(handler: *mut c_void) {
     if has_inherited_hsa() {
         FLUSHER.end();

@@ -1,5 +1,5 @@
-//! Counts the kernels and copies that have been launched and have no record yet. The end of a process
-//! waits for those.
+//! Counts the kernels and copies that have been launched and have no record yet. The end of a
+//! process waits for those.
 
 use core::sync::atomic::AtomicI64;
 use core::sync::atomic::Ordering::Relaxed;

@@ -1,5 +1,5 @@
-//! Sends *items* to the recorder. An item is one record of rocprofiler-sdk's, or of the agent's own,
-//! with a header before it and a text after it.
+//! Sends *items* to the recorder. An item is one record of rocprofiler-sdk's, or of the agent's
+//! own, with a header before it and a text after it.
 
 use kymo_abi::gpu::hardware::Service;
 use kymo_abi::gpu::rocm_items::{

@@ -1,4 +1,4 @@
-//! Finds and loads the SDK that belongs to the program's ROCm.
+//! Finds and loads the rocprofiler-sdk that belongs to the program's ROCm.
 
 use core::ffi::{CStr, c_int, c_void};
 
@@ -46,6 +46,7 @@ pub fn load() -> Option<SetTable> {
     None
 }
 
+/// What the search has learnt so far, for a gap if it fails.
 struct Search {
     /// What the loader said of the first SDK that exists and does not load.
     load_error: Text<1024>,

@@ -1,4 +1,5 @@
-//! Records ROCm work as a tool of rocprofiler-sdk, which calls in here when the program first uses it.
+//! Records ROCm work as a tool of rocprofiler-sdk, which calls in here when the program first uses
+//! it.
 
 mod agents;
 mod buffers;

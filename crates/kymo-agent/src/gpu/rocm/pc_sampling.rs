@@ -1,4 +1,4 @@
-//! Has the SDK sample the instructions of each GPU.
+//! Has rocprofiler-sdk sample the instructions that each AMD GPU runs.
 
 use core::ffi::c_void;
 use core::sync::atomic::AtomicBool;
@@ -21,16 +21,17 @@ pub fn is_on() -> bool {
     IS_ON.load(Relaxed)
 }
 
+/// The search among the ways of sampling that a GPU offers.
 struct Search {
-    /// Zero for the best.
+    /// The method that is wanted, or zero for the best.
     method: u32,
     found: Option<PcMode>,
 }
 
 /// A GPU that refuses leaves the others to be sampled.
 pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
-    let wish = config::settings().pc_sampling.and_then(|it| {
-        let (method, interval) = split_at_last(it, b",")?;
+    let wish = config::settings().pc_sampling.and_then(|setting| {
+        let (method, interval) = split_at_last(setting, b",")?;
         Some((
             text::parse_number(method)? as u32,
             text::parse_number(interval)? as u64,
@@ -83,21 +84,22 @@ fn nearest_interval(mode: PcMode, wanted: u64) -> u64 {
 }
 
 unsafe extern "C" fn choose(modes: *const PcMode, count: usize, search: *mut c_void) -> Status {
-    // SAFETY: the SDK passes that many, each of the size that it states, and what `configure` gave it.
+    // SAFETY: the SDK passes that many, each of the size that it states, and what `configure` gave
+    // it.
     unsafe {
         let (search, size) = (
             &mut *search.cast::<Search>(),
             modes
                 .as_ref()
                 .filter(|_| count > 0)
-                .map_or(0, |it| it.size as usize),
+                .map_or(0, |first| first.size as usize),
         );
         let all = (0..count)
             .filter(|_| size >= size_of::<PcMode>())
             .map(|index| modes.byte_add(index * size).read());
         search.found = all
-            .filter(|it| [0, it.method].contains(&search.method))
-            .max_by_key(|it| it.method == STOCHASTIC);
+            .filter(|offered| [0, offered.method].contains(&search.method))
+            .max_by_key(|offered| offered.method == STOCHASTIC);
     }
     0
 }

@@ -39,7 +39,7 @@ static REAL_HSA_INIT: AtomicUsize = AtomicUsize::new(0);
 /// profiler must be loaded, and the program must have chosen its GPUs. Its threads would also be
 /// missing in the workers that the program forks later.
 struct HeldTable {
-    /// Zero if none is held.
+    /// The table's address, or zero if none is held.
     address: AtomicUsize,
     version: AtomicU64,
     instance: AtomicU64,
@@ -52,7 +52,7 @@ static HELD: HeldTable = HeldTable {
 };
 
 impl HeldTable {
-    /// Returns false if the table must go to the SDK now.
+    /// Keeps a runtime's table for later, or returns false if it must go to the SDK now.
     fn hold(&self, address: usize, version: u64, instance: u64) -> bool {
         let is_needed_now = HAS_FORWARDED.load(Relaxed)
             || sdk::loaded().is_some()

@@ -156,7 +156,7 @@ unsafe fn static_text(ask: impl FnOnce(*mut *const c_char, *mut u64) -> Status) 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) -> $result:ty;)*) => {
         pub struct Sdk {
-            /// Such as 10202 for 1.2.2.
+            /// The SDK's version, such as 10202 for 1.2.2.
             pub version: u32,
             /// The loader's handle for the SDK.
             library: *mut c_void,
@@ -256,7 +256,7 @@ impl Sdk {
     }
 }
 
-/// As much of a record as its size covers.
+/// The bytes of one of the SDK's records, as far as its size covers them.
 #[derive(Clone, Copy)]
 pub struct Record<'a>(pub &'a [u8]);
 
@@ -269,17 +269,17 @@ impl<'a> Record<'a> {
             let size = record
                 .cast::<u64>()
                 .as_ref()
-                .map(|it| (*it as usize).min(MAX_RECORD_BYTES));
+                .map(|size| (*size as usize).min(MAX_RECORD_BYTES));
             size.map_or(&[], |size| core::slice::from_raw_parts(record, size))
         })
     }
 
-    /// Zero if it is not covered.
+    /// The word at `offset`, or zero if the record ends before that.
     pub fn word(self, offset: usize) -> u64 {
         self.0
             .get(offset..)
-            .and_then(|it| it.first_chunk())
-            .map_or(0, |it| u64::from_le_bytes(*it))
+            .and_then(|rest| rest.first_chunk())
+            .map_or(0, |word| u64::from_le_bytes(*word))
     }
 
     /// The field of four bytes at `offset`, or zero if it is not covered.

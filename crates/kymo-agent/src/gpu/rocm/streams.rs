@@ -15,8 +15,8 @@ use crate::core::lazy_table::LazyTable;
 use crate::core::text::{bytes, mix};
 use crate::core::thread;
 
-/// The first version whose `HIP_STREAM` callbacks are safe. In earlier ones, subscribing to them makes
-/// each call throw whose stream the SDK has not seen created, such as `hipStreamPerThread`.
+/// The first version whose `HIP_STREAM` callbacks are safe. In earlier ones, subscribing to them
+/// makes each call throw whose stream the SDK has not seen created, such as `hipStreamPerThread`.
 const SAFE_STREAM_CALLBACKS: u32 = 10100;
 /// The type `hipStream_t`, as the SDK names it.
 const STREAM_TYPE: &[u8] = b"P12ihipStream_t";
@@ -41,10 +41,11 @@ struct Streams {
     count: AtomicU32,
 }
 
+/// One stream in the table of all.
 struct Slot {
-    /// Zero in a free slot.
+    /// The stream's handle, or zero in a free slot.
     handle: AtomicU64,
-    /// Zero until the stream has a number.
+    /// The stream's number, or zero until it has one.
     number: AtomicU32,
 }
 

@@ -22,6 +22,7 @@ pub type Query = unsafe extern "C" fn(Handle, *mut u64) -> i32;
 /// `MPI_BYTE` in the standard interface.
 const STANDARD_BYTE: Handle = 0x247;
 
+/// One of the three binary interfaces.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Interface {
     OpenMpi,
@@ -64,6 +65,7 @@ pub struct Abi {
     status_is_cancelled: unsafe extern "C" fn(*const StandardStatus, *mut i32) -> i32,
 }
 
+/// `MPI_Status`, as Open MPI lays it out.
 #[repr(C)]
 struct OpenMpiStatus {
     source: i32,
@@ -73,6 +75,7 @@ struct OpenMpiStatus {
     bytes: u64,
 }
 
+/// `MPI_Status`, as MPICH lays it out.
 #[repr(C)]
 struct MpichStatus {
     bytes_low: u32,
@@ -83,6 +86,7 @@ struct MpichStatus {
     _error: i32,
 }
 
+/// `MPI_Status`, as the standard interface lays it out.
 #[repr(C)]
 struct StandardStatus {
     source: i32,
@@ -157,7 +161,8 @@ fn identify() -> Option<Abi> {
     };
     let open_mpi = open_mpi_handles();
     let is_open_mpi = open_mpi.is_some();
-    // Open MPI's build of the standard interface has the native objects too, so the version decides.
+    // Open MPI's build of the standard interface has the native objects too, so the version
+    // decides.
     let (interface, handles) = match (standard_version(), open_mpi) {
         (Some(1), _) => (Interface::Standard, STANDARD),
         (Some(_), _) => return None,

@@ -6,6 +6,7 @@ use super::abi::{Abi, Handle, Interface, ask};
 use super::arguments::{count, int_at};
 use crate::runtimes::call::Call;
 
+/// How a collective's arguments give the bytes of one rank.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Amount {
     None,

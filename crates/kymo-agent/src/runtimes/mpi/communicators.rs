@@ -1,8 +1,8 @@
 //! Tells the recorder which ranks of the world each communicator has. None of this communicates.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
-use kymo_abi::message::AgentMessage;
 use kymo_abi::mpi::CommunicatorOrigin;
 
 use super::abi::{Abi, Handle, ask};
@@ -26,7 +26,8 @@ fn entry(handle: Handle) -> Option<&'static AtomicU64> {
 pub unsafe fn known(abi: &Abi, handle: Handle) -> Handle {
     // SAFETY: the caller's promise.
     unsafe {
-        if handle != abi.handles.world && entry(handle).is_some_and(|it| it.load(Relaxed) != handle)
+        if handle != abi.handles.world
+            && entry(handle).is_some_and(|slot| slot.load(Relaxed) != handle)
         {
             announce(abi, handle, CommunicatorOrigin::Found);
         }
@@ -35,7 +36,7 @@ pub unsafe fn known(abi: &Abi, handle: Handle) -> Handle {
 }
 
 pub fn forget(handle: Handle) {
-    entry(handle).inspect(|it| _ = it.compare_exchange(handle, 0, Relaxed, Relaxed));
+    entry(handle).inspect(|slot| _ = slot.compare_exchange(handle, 0, Relaxed, Relaxed));
 }
 
 /// # Safety
@@ -59,28 +60,25 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: CommunicatorOrigin) {
         let size = ask(abi.group_size, own) as usize;
         for first in (0..size).step_by(PIECE) {
             let (ranks, mut found, count) = (
-                core::array::from_fn::<_, PIECE, _>(|it| (first + it) as i32),
+                core::array::from_fn::<_, PIECE, _>(|position| (first + position) as i32),
                 [-1; PIECE],
                 PIECE.min(size - first),
             );
             // Both groups are valid, and both arrays have that many ranks.
             (abi.translate)(own, count as i32, ranks.as_ptr(), world, found.as_mut_ptr());
-            let (head, found) = (
-                [handle, birth as u64, size as u64, first as u64].map(u64::to_le_bytes),
-                found.map(i32::to_le_bytes),
-            );
-            thread::send_parts(
-                kymo_abi::mpi::CommunicatorRanks::ID,
-                &[
-                    head.as_flattened(),
-                    found.get(..count).unwrap_or_default().as_flattened(),
-                ],
-            );
+            let head = kymo_abi::mpi::CommunicatorRanks {
+                handle,
+                origin: birth as u64,
+                size: size as u64,
+                first_rank: first as u64,
+            };
+            let found = bytemuck::cast_slice(found.get(..count).unwrap_or_default());
+            thread::send(&head, &[found]);
         }
         for group in &mut [own, world] {
             // The group is ours.
             (abi.free_group)(group);
         }
-        entry(handle).inspect(|it| it.store(handle, Relaxed));
+        entry(handle).inspect(|slot| slot.store(handle, Relaxed));
     }
 }

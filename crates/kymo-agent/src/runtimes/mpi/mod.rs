@@ -1,4 +1,5 @@
-//! MPI's calls. What one has done is told after it has succeeded, when its handles are known to be valid.
+//! Records the calls of MPI. What a call has done is told after it has succeeded, when its handles
+//! are known to be valid.
 
 mod abi;
 mod arguments;

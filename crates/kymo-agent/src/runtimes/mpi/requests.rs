@@ -1,4 +1,5 @@
-//! The calls that complete requests. They overwrite the handles, so those are copied first.
+//! Wraps the MPI calls that complete requests, such as `MPI_Wait` and `MPI_Testall`. They overwrite
+//! the requests' handles, so those are copied first.
 
 use core::mem::MaybeUninit;
 
@@ -12,6 +13,7 @@ use crate::runtimes::call::Call;
 const ON_STACK: usize = 32;
 const WORDS_EACH: usize = (size_of::<Handle>() + size_of::<Status>()) / 8;
 
+/// How many of its requests a call completes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Which {
     One,
@@ -33,7 +35,7 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
         let mut local = MaybeUninit::<[u64; ON_STACK * WORDS_EACH]>::uninit();
         // It takes a number.
         let heap = (count > ON_STACK).then(|| libc::malloc(count * WORDS_EACH * 8));
-        let before = heap.map_or(local.as_mut_ptr().cast::<Handle>(), |it| it.cast());
+        let before = heap.map_or(local.as_mut_ptr().cast::<Handle>(), |memory| memory.cast());
         if before.is_null() || requests == 0 {
             return call.run(|_, _| ());
         }
@@ -65,7 +67,7 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
                 // The index is one of those copied, and MPI has filled the status in this place.
                 if let Some(request) = (index < count)
                     .then(|| *before.add(index))
-                    .filter(|it| *it != abi.handles.null_request)
+                    .filter(|handle| *handle != abi.handles.null_request)
                 {
                     call.tell(CallInfo {
                         request,
@@ -83,7 +85,7 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
             false => call.run(describe),
         };
         // It is ours, and no longer used.
-        heap.into_iter().for_each(|it| libc::free(it));
+        heap.into_iter().for_each(|memory| libc::free(memory));
         result
     }
 }

@@ -1,10 +1,12 @@
-//! Says where an MPI function has its sizes and handles. The numbers are arguments, counted from zero.
+//! Says where an MPI function has its sizes and handles. The numbers are arguments, counted from
+//! zero.
 
 use kymo_abi::runtime::Operation;
 
 use super::collectives::Amount;
 use super::requests::Which;
 
+/// What an MPI function does, and which of its arguments say more about that.
 #[derive(Clone, Copy)]
 pub enum Shape {
     Init,

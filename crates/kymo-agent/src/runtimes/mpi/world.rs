@@ -1,11 +1,11 @@
 //! The group of all ranks, by which peers are named. A program gets it from `MPI_Init`, from a
 //! session, or from both.
 
-use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::abi::{Abi, Handle, ask};
 use crate::core::thread;
-use kymo_abi::message::AgentMessage;
 
 /// `MPI_THREAD_SINGLE`, and `MPI_THREAD_FUNNELED` in the native interfaces and in the standard one.
 const ONE_THREAD_LEVELS: [i32; 3] = [0, 1, 1024];
@@ -56,7 +56,8 @@ fn replace_session(old: Handle, new: Handle) {
     }
 }
 
-/// A new handle for the group of all ranks, which the caller must free. Getting it does not communicate.
+/// A new handle for the group of all ranks, which the caller must free. Getting it does not
+/// communicate.
 pub fn group(abi: &Abi) -> Option<Handle> {
     if HAS_COMMUNICATOR.load(Relaxed) {
         // SAFETY: the world is valid between `MPI_Init` and `MPI_Finalize`.
@@ -82,9 +83,11 @@ fn announce_rank(abi: &Abi, is_threaded: bool) {
         (abi.free_group)(&mut world);
         place
     };
-    let words = [abi.handles.world, rank, size, is_threaded.into()];
-    thread::send_parts(
-        kymo_abi::mpi::MpiStarted::ID,
-        &[words.map(u64::to_le_bytes).as_flattened()],
-    );
+    let started = kymo_abi::mpi::MpiStarted {
+        world: abi.handles.world,
+        rank,
+        size,
+        is_threaded: is_threaded.into(),
+    };
+    thread::send(&started, &[]);
 }

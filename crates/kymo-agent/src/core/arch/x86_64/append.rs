@@ -10,7 +10,8 @@ use super::rseq::RSEQ_SIGNATURE;
 use crate::core::ring::Writer;
 use crate::core::thread_state::this_thread;
 
-/// `$copy` stores the records at `{to}`, and may change `{spare}`. It is false if the slow path must do it.
+/// `$copy` stores the records at `{to}`, and may change `{spare}`. It is false if the slow path
+/// must do it.
 macro_rules! append {
     ($bytes:expr, [$($copy:literal),*], $($operands:tt)*) => {{
         let refused: usize;

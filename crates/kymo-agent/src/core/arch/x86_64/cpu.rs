@@ -116,7 +116,7 @@ pub fn registers() -> Registers {
 pub fn stack_pointer(registers: &Registers) -> usize {
     registers
         .get(libc::REG_RSP as usize)
-        .map_or(0, |it| *it as usize)
+        .map_or(0, |value| *value as usize)
 }
 
 /// Where a signal has interrupted the thread.

@@ -5,8 +5,8 @@
 
 use core::arch::asm;
 
-/// Defines a function that returns the calling thread's own value of a type. The value starts as all
-/// zero bytes and is never dropped. Assembly code reaches it by the symbol after the `=`.
+/// Defines a function that returns the calling thread's own value of a type. The value starts as
+/// all zero bytes and is never dropped. Assembly code reaches it by the symbol after the `=`.
 ///
 /// # Safety
 /// All zero bytes are a valid value of the type, and the type is not `Sync`, so that no reference

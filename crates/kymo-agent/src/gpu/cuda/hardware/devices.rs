@@ -1,4 +1,4 @@
-//! Counts on whole devices over time, through CUPTI's PM sampling.
+//! Reads the hardware counters of whole NVIDIA GPUs at intervals, through CUPTI's PM sampling.
 
 use core::ops::Range;
 
@@ -26,6 +26,7 @@ const BY_CYCLES: usize = 0;
 const BY_TIME: usize = 1;
 const BATCH_BYTES: usize = 16 << 10;
 
+/// The sampling of one GPU.
 struct Sampler {
     metrics: Metrics,
     handle: usize,
@@ -50,7 +51,7 @@ pub fn start(profiler: &Profiler, ordinal: u32) -> Result<()> {
     };
     SAMPLERS
         .get(ordinal as usize)
-        .and_then(|slot| slot.with(|it| *it = Some(sampler)));
+        .and_then(|slot| slot.with(|held| *held = Some(sampler)));
     Ok(())
 }
 
@@ -78,7 +79,7 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
     };
     SAMPLERS
         .get(ordinal)
-        .and_then(|it| it.with(flush))
+        .and_then(|slot| slot.with(flush))
         .unwrap_or(Ok(()))
 }
 
@@ -105,13 +106,14 @@ impl Sampler {
                 ];
                 profiler.call(Function::PmSamplingSetConfig, fields)
             };
-            // Turing and the A100 have no timer for it. A cycle of theirs is a little under a nanosecond.
+            // Turing and the A100 have no timer for it. A cycle of theirs is a little under a
+            // nanosecond.
             configure(BY_TIME).or_else(|_| configure(BY_CYCLES))?;
             let size = |samples| {
                 let fields = [handle, names, count, samples, 0];
                 profiler
                     .call(Function::PmSamplingGetCounterDataSize, fields)
-                    .map(|[.., it]| it)
+                    .map(|[.., size]| size)
             };
             let room = (MAX_IMAGE_BYTES * TRIAL_SAMPLES / size(TRIAL_SAMPLES)?.max(1))
                 .min(MAX_IMAGE_SAMPLES);

@@ -1,4 +1,4 @@
-//! Counts in single kernels, through CUPTI's range profiler.
+//! Reads the hardware counters of single kernels on NVIDIA's GPUs, through CUPTI's range profiler.
 
 use core::cell::Cell;
 use core::ffi::c_void;
@@ -23,7 +23,7 @@ use crate::support::guarded::Guarded;
 
 /// How long a launch waits for the work before it.
 const PATIENCE_MILLIS: u64 = 30_000;
-/// The same at the end, within the time that the last flush has.
+/// How long a wait may take at the end of the process, within the time that the last flush has.
 const LAST_MILLIS: u64 = 5000;
 /// An idle device takes less to say so.
 const GLANCE_MILLIS: u64 = 2;
@@ -39,10 +39,11 @@ enum Mode {
     Around = 2 | 3 << 32,
     /// CUPTI does, exactly, and the launch returns when its kernel has ended.
     Exact = 1 | 3 << 32,
-    /// The same, once for each pass.
+    /// The kernel is counted, and is run again for each pass that its counters need.
     Replayed = 1 | 2 << 32,
 }
 
+/// The range profiler, while it is enabled on one GPU.
 struct Session {
     metrics: Metrics,
     mode: Mode,
@@ -51,6 +52,7 @@ struct Session {
     correlation: u32,
 }
 
+/// The state of one GPU, which the threads that launch work on it share.
 struct Device {
     serialiser: Serialiser<AtomicU32>,
     fence: Guarded<Option<Fence>>,
@@ -94,7 +96,7 @@ pub fn on_call(
     match (role.captures(), result) {
         (Some(true), None) => begin_capture(profiler),
         (Some(begins), Some(result)) if !begins || result != 0 => {
-            _ = CAPTURES.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1))
+            _ = CAPTURES.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1))
         }
         (Some(_), _) => {}
         (None, None) => {
@@ -106,7 +108,7 @@ pub fn on_call(
         (None, Some(result)) => {
             let turn = [Turn::Alone, Turn::Shared]
                 .into_iter()
-                .find(|it| *it as u64 == *turn)?;
+                .find(|known| *known as u64 == *turn)?;
             Waiter::new(profiler, ordinal?, 0)?.leave(turn, result == 0);
         }
     }
@@ -121,8 +123,9 @@ fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
         }
         false
     };
-    let is_chosen =
-        |name| !kernel_filter::is_on() || Kernel::named(name).is_some_and(|it| it.launch(name));
+    let is_chosen = |name| {
+        !kernel_filter::is_on() || Kernel::named(name).is_some_and(|kernel| kernel.launch(name))
+    };
     match kernel {
         _ if !link::is_awake() => false,
         None => role == Role::RunsGraph && skip(GpuNotice::UncountedGraphs),
@@ -130,7 +133,7 @@ fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
         Some(_) if CAPTURES.load(SeqCst) > 0 => skip(GpuNotice::UncountedGraphs),
         Some(_) if !is_measured => skip(GpuNotice::UncountedContext),
         // They wait for their peers, so neither holding them back nor replaying them is safe.
-        Some(name) if name.windows(4).take(32).any(|it| it == b"nccl") => {
+        Some(name) if name.windows(4).take(32).any(|window| window == b"nccl") => {
             skip(GpuNotice::UncountedCollectives)
         }
         Some(_) => true,
@@ -140,12 +143,13 @@ fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
 /// The driver forbids all that a count needs while any stream is captured.
 fn begin_capture(profiler: &Profiler) {
     let mut turns = [Turn::Free; MAX_DEVICES];
-    let waiters = || shared::measured().filter_map(|it| Waiter::new(profiler, it, PATIENCE_MILLIS));
+    let waiters =
+        || shared::measured().filter_map(|index| Waiter::new(profiler, index, PATIENCE_MILLIS));
     for mut waiter in waiters() {
         turns
             .get_mut(waiter.ordinal)
             .into_iter()
-            .for_each(|it| *it = waiter.enter(false, 0));
+            .for_each(|slot| *slot = waiter.enter(false, 0));
     }
     // No count is pending now, and whoever starts the next one sees this.
     CAPTURES.fetch_add(1, SeqCst);
@@ -165,16 +169,20 @@ pub fn stop(profiler: &Profiler, ordinal: usize) -> Option<()> {
     let turn = waiter.enter(false, 0);
     if turn == Turn::Shared {
         // SAFETY: the handle is CUPTI's own, and no range is open.
-        let disable =
-            |it: Session| unsafe { profiler.call(Function::RangeProfilerDisable, [it.handle]) };
-        waiter.device.session.with(|it| it.take().map(disable));
-        waiter.device.fence.with(|it| *it = None);
+        let disable = |session: Session| unsafe {
+            profiler.call(Function::RangeProfilerDisable, [session.handle])
+        };
+        waiter
+            .device
+            .session
+            .with(|session| session.take().map(disable));
+        waiter.device.fence.with(|fence| *fence = None);
     }
     waiter.leave(turn, false);
     Some(())
 }
 
-/// One thread's dealings with a device.
+/// One thread's use of a GPU's range profiler, with a bound on how long it waits for its turn.
 struct Waiter<'a> {
     profiler: &'a Profiler,
     device: &'static Device,
@@ -197,19 +205,21 @@ impl<'a> Waiter<'a> {
     }
 
     fn context(&self) -> usize {
-        CONTEXTS.get(self.ordinal).map_or(0, |it| it.load(Relaxed))
+        CONTEXTS
+            .get(self.ordinal)
+            .map_or(0, |context| context.load(Relaxed))
     }
 
     fn fence(&self) -> Option<Fence> {
         let make = || {
             // SAFETY: a launch runs in this context, whose end drops the fence.
             unsafe { Fence::new(self.context()) }
-                .map_err(|it| self.fail(it))
+                .map_err(|status| self.fail(status))
                 .ok()
         };
-        self.device.fence.with(|it| {
-            *it = it.or_else(make);
-            *it
+        self.device.fence.with(|fence| {
+            *fence = fence.or_else(make);
+            *fence
         })?
     }
 
@@ -248,7 +258,7 @@ impl<'a> Waiter<'a> {
         let mode = || {
             self.device
                 .session
-                .with(|it| it.as_ref().map(|it| it.mode))
+                .with(|session| session.as_ref().map(|open| open.mode))
                 .flatten()
         };
         let is_pending = turn == Turn::Alone && is_launched && mode() == Some(Mode::Around);
@@ -264,7 +274,7 @@ impl<'a> Waiter<'a> {
         let ended = fence.within(|| {
             self.device
                 .session
-                .with(|it| Some(it.as_ref()?.end(self.profiler, is_launched)))
+                .with(|session| Some(session.as_ref()?.end(self.profiler, is_launched)))
         });
         is_collecting.set(false);
         ended??.map_err(|status| self.fail(status)).ok()

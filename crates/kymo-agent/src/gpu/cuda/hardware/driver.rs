@@ -49,7 +49,7 @@ impl Fence {
         unsafe { (self.record)(self.context, self.event) };
     }
 
-    /// Also if the work has failed.
+    /// Whether the work before the fence is over, even if it has failed.
     pub fn is_passed(self) -> bool {
         // SAFETY: the handle is the driver's own.
         unsafe { (self.query)(self.event) != NOT_READY }

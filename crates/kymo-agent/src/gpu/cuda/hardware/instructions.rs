@@ -34,7 +34,7 @@ struct Place {
     _function_index: u64,
     function: *const c_char,
     reason_count: usize,
-    /// Each is a reason's number, and its samples.
+    /// The reasons for stalls at this instruction, each as its number and its count of samples.
     reasons: *mut [u32; 2],
     _correlation: u64,
 }
@@ -56,6 +56,7 @@ struct Harvest {
     reasons: [[[u32; 2]; MAX_REASONS]; MAX_PLACES],
 }
 
+/// The PC sampling of one CUDA context.
 struct Sampler {
     context: usize,
     /// CUPTI fills the first when it is asked, and the second when it is disabled.
@@ -68,10 +69,10 @@ static SAMPLERS: [Guarded<Option<Sampler>>; MAX_DEVICES] =
 fn new_harvest() -> Result<Memory> {
     let memory = Memory::new(size_of::<Harvest>())?;
     // SAFETY: the memory is that large, and zeros are valid for all of it.
-    let it = unsafe { &mut *(memory.address as *mut Harvest) };
-    (it.size, it.room) = (core::mem::offset_of!(Harvest, places), MAX_PLACES);
-    it.first = it.places.as_mut_ptr();
-    for (place, reasons) in it.places.iter_mut().zip(&mut it.reasons) {
+    let buffer = unsafe { &mut *(memory.address as *mut Harvest) };
+    (buffer.size, buffer.room) = (core::mem::offset_of!(Harvest, places), MAX_PLACES);
+    buffer.first = buffer.places.as_mut_ptr();
+    for (place, reasons) in buffer.places.iter_mut().zip(&mut buffer.reasons) {
         (place.size, place.reasons) = (size_of::<Place>(), reasons.as_mut_ptr());
     }
     Ok(memory)
@@ -99,7 +100,8 @@ pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result
         context,
         harvests: [new_harvest()?, new_harvest()?],
     };
-    // The period, the hardware's buffer, no serialising, our own start and stop, and the last harvest.
+    // The period, the hardware's buffer, no serialising, our own start and stop, and the last
+    // harvest.
     let settings = [
         (1, power as usize),
         (4, HARDWARE_BYTES),
@@ -119,7 +121,7 @@ pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result
     }
     SAMPLERS
         .get(ordinal as usize)
-        .and_then(|slot| slot.with(|it| *it = Some(sampler)));
+        .and_then(|slot| slot.with(|held| *held = Some(sampler)));
     Ok(())
 }
 
@@ -128,7 +130,7 @@ pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result
 unsafe fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
     let (mut count, mut numbers) = (0usize, [0u32; MAX_REASONS]);
     let mut names = [[0 as c_char; 128]; MAX_REASONS];
-    let mut names = names.each_mut().map(|it| it.as_mut_ptr());
+    let mut names = names.each_mut().map(|name| name.as_mut_ptr());
     // SAFETY: both lists have room for `count`, and each name has the size in CUPTI's header.
     unsafe {
         profiler.call(
@@ -157,7 +159,8 @@ unsafe fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
     Ok(())
 }
 
-/// The recorder keeps a copy of each binary, to find lines and instructions in when the process is gone.
+/// The recorder keeps a copy of each binary, to find lines and instructions in when the process is
+/// gone.
 pub fn on_load(binary: &[u8]) -> Option<()> {
     let mut fields = [32, binary.len() as u64, binary.as_ptr() as u64, 0];
     // SAFETY: the array is a `CUpti_GetCubinCrcParams`.
@@ -215,7 +218,7 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
     };
     SAMPLERS
         .get(ordinal)
-        .and_then(|it| it.with(flush))
+        .and_then(|slot| slot.with(flush))
         .unwrap_or(Ok(()))
 }
 
@@ -225,12 +228,12 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
 /// The memory is from `new_harvest`.
 unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
     // SAFETY: the caller's promise.
-    let it = unsafe { &*(harvest.address as *const Harvest) };
-    if it.count == 0 && it.dropped == 0 || !link::is_awake() {
-        return it.remaining;
+    let harvested = unsafe { &*(harvest.address as *const Harvest) };
+    if harvested.count == 0 && harvested.dropped == 0 || !link::is_awake() {
+        return harvested.remaining;
     }
     let (mut batch, mut named) = (Text::<BATCH_BYTES>::EMPTY, null());
-    let mut losses = [it.dropped, it.in_drivers_code];
+    let mut losses = [harvested.dropped, harvested.in_drivers_code];
     let mut send_batch = |batch: &mut Text<BATCH_BYTES>| {
         let [dropped, in_driver] = core::mem::take(&mut losses);
         let head = CuptiPcSamples {
@@ -242,7 +245,12 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
         thread::send(&head, &[batch.as_bytes()]);
         *batch = Text::EMPTY;
     };
-    for (place, reasons) in it.places.iter().zip(&it.reasons).take(it.count) {
+    for (place, reasons) in harvested
+        .places
+        .iter()
+        .zip(&harvested.reasons)
+        .take(harvested.count)
+    {
         if core::mem::replace(&mut named, place.function) != place.function {
             // SAFETY: CUPTI gives null or a C string.
             unsafe { buffers::send_string(place.function) };
@@ -262,5 +270,5 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
         }
     }
     send_batch(&mut batch);
-    it.remaining
+    harvested.remaining
 }

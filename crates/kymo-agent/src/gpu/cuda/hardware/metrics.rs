@@ -1,4 +1,5 @@
-//! The chosen counters, as one device's chip knows them.
+//! Turns the names of the hardware counters that the user has chosen into CUPTI's configuration for
+//! one GPU, and its raw data back into their values.
 
 use core::ffi::{CStr, c_char};
 
@@ -14,12 +15,13 @@ const DURATION: &CStr = c"gpu__time_duration.sum";
 const UNKNOWN_NAME: u32 = 17;
 const NAME_BYTES: usize = MAX_COUNTER_NAME + 1;
 
-/// Each chosen counter's, or NaN if the chip lacks it, and then the duration.
+/// The value of each chosen counter, or NaN if the chip lacks it, and then the duration.
 pub type Values = [f64; MAX_NAMES];
 
+/// The chosen counters, as one GPU's chip knows them.
 pub struct Metrics {
     evaluator: Evaluator,
-    /// Those that the chip has, and the place of each in [`Values`].
+    /// The names of the counters that the chip has, and the place of each in [`Values`].
     names: [*const c_char; MAX_NAMES],
     places: [usize; MAX_NAMES],
     count: usize,
@@ -29,13 +31,14 @@ pub struct Metrics {
     pub passes: usize,
 }
 
-// SAFETY: the names are static or lie in memory that it owns, and CUPTI's evaluator belongs to no thread.
+// SAFETY: the names are static or lie in memory that it owns, and CUPTI's evaluator belongs to no
+// thread.
 unsafe impl Send for Metrics {}
 
 pub fn chosen() -> impl Iterator<Item = &'static [u8]> {
     shared::wanted()
-        .map_or(&[][..], |it| it.1)
-        .split(|it| *it == b',')
+        .map_or(&[][..], |wanted| wanted.1)
+        .split(|byte| *byte == b',')
         .take(MAX_COUNTERS)
 }
 
@@ -58,7 +61,7 @@ impl Metrics {
             // An evaluator that has met an unknown name is of no more use.
             if profiler
                 .evaluator(scope, chip, &[text])
-                .map(|it| profiler.discard(it))
+                .map(|evaluator| profiler.discard(evaluator))
                 .is_err()
             {
                 thread::send(&CuptiUnknownCounter, &[name]);
@@ -69,7 +72,7 @@ impl Metrics {
         let configure = |count: usize| -> Result<_> {
             let names = names
                 .get(..count)
-                .filter(|it| !it.is_empty())
+                .filter(|names| !names.is_empty())
                 .ok_or(UNKNOWN_NAME)?;
             let evaluator = profiler.evaluator(scope, chip, names)?;
             Ok((profiler.configuration(&evaluator, Memory::new)?, evaluator))
@@ -96,7 +99,7 @@ impl Metrics {
         [self.names.as_ptr() as usize, self.count]
     }
 
-    /// Those of one range or sample in an image of CUPTI's.
+    /// The values of one range or sample in an image of CUPTI's raw data.
     pub fn evaluate(&self, profiler: &Profiler, image: &Memory, index: usize) -> Result<Values> {
         let ([mut found, mut values], [names, count]) = ([[f64::NAN; MAX_NAMES]; 2], self.list());
         let results = found.as_mut_ptr() as usize;
@@ -115,7 +118,7 @@ impl Metrics {
             values
                 .get_mut(*place)
                 .into_iter()
-                .for_each(|it| *it = value);
+                .for_each(|slot| *slot = value);
         }
         Ok(values)
     }

@@ -23,7 +23,7 @@ use crate::core::thread;
 use crate::loader::libraries;
 
 pub fn is_wanted(service: Service) -> bool {
-    wanted().is_some_and(|it| it.0 == service)
+    wanted().is_some_and(|wanted| wanted.0 == service)
 }
 
 pub fn load() -> Option<()> {
@@ -32,7 +32,7 @@ pub fn load() -> Option<()> {
     if let Some((_, folder)) = unsafe { libraries::loaded_module(b"libcupti") } {
         COMPANIONS
             .into_iter()
-            .for_each(|it| _ = libraries::open(&[folder, b"/", it], libc::RTLD_NOW));
+            .for_each(|companion| _ = libraries::open(&[folder, b"/", companion], libc::RTLD_NOW));
     }
     // SAFETY: the library is libcupti, and it is never closed.
     let profiler = unsafe { Profiler::load(|name| libraries::function(library, name)) };

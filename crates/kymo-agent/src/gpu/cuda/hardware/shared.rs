@@ -19,7 +19,8 @@ pub const MAX_DEVICES: usize = 64;
 
 pub static PROFILER: AtomicPtr<Profiler> = AtomicPtr::new(null_mut());
 
-/// The CUDA context through which each device is measured, by its ordinal: the first one made on it.
+/// The CUDA context through which each device is measured, by its ordinal: the first one made on
+/// it.
 pub static CONTEXTS: [AtomicUsize; MAX_DEVICES] = [const { AtomicUsize::new(0) }; MAX_DEVICES];
 
 /// Whether measuring is over. It cannot start again, as contexts are seen only as they are made.
@@ -52,23 +53,23 @@ pub fn profiler() -> Option<&'static Profiler> {
 pub fn ordinal_of(context: *mut c_void) -> Option<usize> {
     CONTEXTS
         .iter()
-        .position(|it| it.load(Acquire) == context as usize && !context.is_null())
+        .position(|slot| slot.load(Acquire) == context as usize && !context.is_null())
 }
 
 pub fn measured() -> impl Iterator<Item = usize> {
     CONTEXTS
         .iter()
         .enumerate()
-        .filter(|(_, it)| it.load(Acquire) != 0)
-        .map(|it| it.0)
+        .filter(|(_, slot)| slot.load(Acquire) != 0)
+        .map(|entry| entry.0)
 }
 
-/// CUPTI makes some of what it needs only at the first use, and each of those is destroyed at the exit
-/// before any older handler runs.
+/// CUPTI makes some of what it needs only at the first use, and each of those is destroyed at the
+/// exit before any older handler runs.
 pub fn after_use() {
     static LEFT: AtomicUsize = AtomicUsize::new(EARLY_USES);
     if LEFT
-        .fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1))
+        .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
         .is_ok()
     {
         flushing::await_exit();

@@ -1,0 +1,164 @@
+//! Chooses the messages and collectives whose times are stored for aligning the clocks of hosts.
+//!
+//! All ranks must choose the same ones without asking each other. So they go by each one's number
+//! in its channel: ever more sparsely as the numbers grow, and the last.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Nanos, PartWriter, SyncPoint, fingerprint};
+
+/// Two to the power of this are chosen for each doubling of the count.
+const DENSITY: u32 = 3;
+const LAST: usize = 8;
+const MAX_CHANNELS: usize = 64;
+
+/// A series that two or more ranks count alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SyncChannel {
+    /// MPI's messages, with the sender and the receiver, and whether this is the sender's side.
+    Messages([u32; 2], bool),
+    /// The collectives of an MPI communicator.
+    Communicator(u32),
+    /// The kernels of collectives. The number stands for their communicator.
+    GpuCollectives(u64),
+    /// The kernels of messages.
+    GpuMessages {
+        /// Stands for the communicator, the sender and the receiver.
+        route: u64,
+        /// Whether this is the sender's side.
+        is_sender: bool,
+    },
+}
+
+/// The times of one message or collective, with its number in its channel.
+#[derive(Clone, Copy, Default)]
+struct Numbered {
+    /// The number, from 1. Zero marks an unused slot.
+    number: u64,
+    times: [u64; 2],
+}
+
+/// What has been seen of one channel.
+struct Series {
+    channel: SyncChannel,
+    count: u64,
+    /// The last ones, by `count` modulo its length.
+    last: [Numbered; LAST],
+}
+
+/// A channel that has been looked up, which spares each message the search.
+#[derive(Clone, Copy)]
+pub struct SyncChannelId(u32);
+
+/// The choice of clock sync points for one process.
+#[derive(Default)]
+pub struct SyncPointSelector {
+    ids: FxHashMap<SyncChannel, SyncChannelId>,
+    all: Vec<Series>,
+}
+
+fn is_chosen(number: u64) -> bool {
+    number.trailing_zeros() + DENSITY >= number.ilog2()
+}
+
+fn meeting(
+    channel: SyncChannel,
+    Numbered {
+        number,
+        times: [start, end],
+    }: Numbered,
+) -> SyncPoint {
+    let (words, is_sender) = match channel {
+        SyncChannel::Messages([from, to], is_sender) => {
+            ([0, from.into(), to.into()], Some(is_sender))
+        }
+        SyncChannel::Communicator(id) => ([1, id.into(), 0], None),
+        SyncChannel::GpuCollectives(id) => ([2, id, 0], None),
+        SyncChannel::GpuMessages { route, is_sender } => ([3, route, 0], Some(is_sender)),
+    };
+    let key = fingerprint(&[fingerprint(&words), number]);
+    SyncPoint {
+        key,
+        arrived: (is_sender != Some(false)).then_some(start).map(Nanos),
+        left: (is_sender != Some(true)).then_some(end).map(Nanos),
+    }
+}
+
+impl Series {
+    #[inline(always)]
+    fn add(&mut self, next: Numbered, part: &mut PartWriter) {
+        self.count += 1;
+        self.last[self.count as usize % LAST] = next;
+        if is_chosen(next.number) {
+            part.meeting(meeting(self.channel, next));
+        }
+    }
+}
+
+impl SyncPointSelector {
+    /// Looks `channel` up, or starts its series. `None` if there are too many.
+    pub fn series(&mut self, channel: SyncChannel) -> Option<SyncChannelId> {
+        if self.all.len() >= MAX_CHANNELS && channel != SyncChannel::Communicator(0) {
+            return self.ids.get(&channel).copied();
+        }
+        Some(*self.ids.entry(channel).or_insert_with(|| {
+            self.all.push(Series {
+                channel,
+                count: 0,
+                last: Default::default(),
+            });
+            SyncChannelId(self.all.len() as u32 - 1)
+        }))
+    }
+
+    /// Takes the start and the end of the next one of a channel that misses none.
+    pub fn add(&mut self, channel: SyncChannel, times: [u64; 2], part: &mut PartWriter) {
+        if let Some(id) = self.series(channel) {
+            self.add_to(id, times, part);
+        }
+    }
+
+    /// Adds a sync point to a channel that has been looked up already.
+    #[inline(always)]
+    pub fn add_to(
+        &mut self,
+        SyncChannelId(id): SyncChannelId,
+        times: [u64; 2],
+        part: &mut PartWriter,
+    ) {
+        if let Some(series) = self.all.get_mut(id as usize) {
+            series.add(
+                Numbered {
+                    number: series.count + 1,
+                    times,
+                },
+                part,
+            );
+        }
+    }
+
+    /// Adds a sync point whose `number`, from 1, the caller knows, so that some may be missed.
+    pub fn add_numbered(
+        &mut self,
+        channel: SyncChannel,
+        number: u64,
+        times: [u64; 2],
+        part: &mut PartWriter,
+    ) {
+        if let Some(SyncChannelId(id)) = self.series(channel).filter(|_| number > 0) {
+            self.all[id as usize].add(Numbered { number, times }, part);
+        }
+    }
+
+    /// Stores the last ones of each channel, which bound a clock's drift best.
+    pub fn finish(&mut self, part: &mut PartWriter) {
+        for Series { channel, last, .. } in std::mem::take(self).all {
+            for one in last
+                .into_iter()
+                .filter(|one| one.number > 0 && !is_chosen(one.number))
+            {
+                part.meeting(meeting(channel, one));
+            }
+        }
+    }
+}

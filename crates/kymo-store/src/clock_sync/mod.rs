@@ -1,0 +1,4 @@
+//! Puts the events of several hosts on one clock.
+
+pub mod alignment;
+pub mod shifted;
