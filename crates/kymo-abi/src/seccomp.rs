@@ -49,7 +49,7 @@ pub fn is_harmless(filter: &[Instruction], call: &SystemCall) -> bool {
     matches!(action, Some(ALLOW | LOG | FAIL_WITH_ERRNO))
 }
 
-/// Returns `None` for a filter that the kernel would not accept. Jumps only go forward, so it ends.
+/// Returns `None` for a filter that the kernel would not accept. Jumps only go forward, so the loop ends.
 fn verdict(filter: &[Instruction], call: &SystemCall) -> Option<u32> {
     let (mut accumulator, mut index, mut memory) = (0u32, 0u32, [0u32; 16]);
     let mut next = 0;

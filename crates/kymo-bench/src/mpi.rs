@@ -7,7 +7,7 @@ use crate::workbench::{Workbench, repository};
 /// One implementation of MPI, as Debian installs it.
 #[derive(Clone, Copy)]
 pub struct Mpi {
-    /// The name that rows show.
+    /// The name that the benchmark's table shows.
     pub name: &'static str,
     /// What follows the dot in the names of its tools, as in `mpicc.openmpi`.
     suffix: &'static str,

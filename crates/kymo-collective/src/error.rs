@@ -8,7 +8,8 @@ use std::time::Duration;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "the buffers need {needed_mib} MiB, and {free_mib} MiB are free. Use a smaller size or fewer ranks, or only -O 0"
+        "the buffers need {needed_mib} MiB, and {free_mib} MiB are free. Use a smaller size or \
+         fewer ranks, or only -O 0"
     )]
     Memory { needed_mib: u128, free_mib: u64 },
     #[error("the ranks cannot be started: {0}. Check the limits (ulimit -a)")]
@@ -16,11 +17,13 @@ pub enum Error {
     #[error("rank {rank} has ended ({status}), and so all others are ended")]
     Ended { rank: u32, status: ExitStatus },
     #[error(
-        "rank {rank} has not answered for {timeout:?}, and so all are ended. If it is only slow, raise --timeout"
+        "rank {rank} has not answered for {timeout:?}, and so all are ended. If it is only slow, \
+         raise --timeout"
     )]
     Silent { rank: u32, timeout: Duration },
     #[error(
-        "rank {to} has failed the self-test: what rank {from} wrote to it did not arrive. Check that they can share memory"
+        "rank {to} has failed the self-test: what rank {from} wrote to it did not arrive. Check \
+         that they can share memory"
     )]
     Unconnected { from: u32, to: u32 },
     /// The machine has no GPU, which is no fault unless the user asked for one.

@@ -49,7 +49,8 @@ impl Collective {
 /// An algorithm for a collective, which suits one range of sizes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Tier {
-    /// Low latency: the data goes through a scratch buffer with flags inside it, and needs no signal.
+    /// Low latency: the data goes through a scratch buffer with flags inside it, and needs no
+    /// signal.
     Ll,
     /// The sender's cores store into each peer's buffer.
     Direct,

@@ -1,9 +1,9 @@
 //! The algorithms of the collectives, written as the list of steps that each rank (participant)
 //! takes. A transport only has to know how to copy, to signal and to wait.
 //!
-//! Two rules keep the buffers safe. A rank writes to a peer only once the peer has signalled that it
-//! has entered the operation. A rank leaves only once all its writers have signalled that they are
-//! done. Signals carry nothing: those from one rank to another just count up.
+//! Two rules keep the buffers safe. A rank writes to a peer only once the peer has signalled that
+//! it has entered the operation. A rank leaves only once all its writers have signalled that they
+//! are done. Signals carry nothing: those from one rank to another just count up.
 
 use std::ops::Range;
 
@@ -185,7 +185,8 @@ impl ScheduleBuilder {
             }
         } else {
             self.signal_all();
-            // The root's signal says that the slice is here, and the others' that they have entered.
+            // The root's signal says that the slice is here, and the others' that they have
+            // entered.
             self.await_all();
         }
         for peer in self.peers() {

@@ -1,9 +1,10 @@
-//! Reads the files that people write, and writes files whose names appear only once they are whole.
+//! Reads the config and input files that people write for AMD's tools, and turns their values into
+//! flags. Writes output files under a temporary name first, so that no half-written one is ever
+//! seen.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::ffi::OsStringExt;
+
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
@@ -56,7 +57,7 @@ impl Text {
         self.limit(count, MAX_SETTINGS, "settings")
     }
 
-    /// Each line that is not empty without its comment, after its place as `FILE:LINE`.
+    /// Each line that is not empty, without its comment, and paired with its place as `FILE:LINE`.
     pub fn lines(&self) -> impl Iterator<Item = (String, &str)> {
         let lines = (1..).zip(self.text.lines()).map(|(number, line)| {
             let begins_word =
@@ -126,7 +127,7 @@ pub fn with_plain_keys(value: Value) -> Value {
     }
 }
 
-/// The same value, with anything that looks like a secret masked, as it is in a run.
+/// The same value, with anything that looks like a secret masked, as it is in a stored recording.
 pub fn masked(value: Value) -> Value {
     match value {
         Value::Object(all) => all
@@ -148,7 +149,7 @@ pub fn masked(value: Value) -> Value {
     }
 }
 
-/// A value of JSON as the words of a flag.
+/// A JSON value as the values that would follow a flag on a command line.
 pub fn words_of(value: &Value) -> Vec<String> {
     match value {
         Value::Null => Vec::new(),
@@ -207,15 +208,4 @@ pub fn export(run: &Run, filter: &ExportFilter, format: Format, path: &Path) -> 
         let _on_signal = (staged != path).then(|| kymo_export::RemoveOnSignal::new(staged));
         Ok(kymo_export::export_filtered(run, filter, format, staged)?)
     })
-}
-
-/// The command line of a running process. It has at least one word, which is empty if the process
-/// cannot be read.
-pub fn command_of(pid: u32) -> Vec<OsString> {
-    let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-    let words = words
-        .strip_suffix(&[0])
-        .unwrap_or(&words)
-        .split(|byte| *byte == 0);
-    words.map(|word| OsString::from_vec(word.into())).collect()
 }

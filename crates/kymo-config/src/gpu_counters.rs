@@ -1,5 +1,6 @@
-//! The GPU counters that a user can name: the hardware's own, and *derived* ones, which are formulas
-//! over those. Kymo ships some derived counters, and `--extra-counters` adds more from YAML files.
+//! The GPU counters that a user can name: the hardware's own, and *derived* ones, which are
+//! formulas over those. Kymo ships some derived counters, and `--extra-counters` adds more from
+//! YAML files.
 
 use std::path::PathBuf;
 

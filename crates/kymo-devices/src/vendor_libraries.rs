@@ -14,13 +14,15 @@ use libloading::os::unix::{Library, RTLD_NOW};
 /// Where ROCm is installed unless `ROCM_PATH` says otherwise.
 const DEFAULT_ROCM: &str = "/opt/rocm";
 
-/// A vendor's shared library. It is never unloaded, as these leave threads and exit handlers behind.
+/// A vendor's shared library. It is never unloaded, as these leave threads and exit handlers
+/// behind.
 pub struct VendorLibrary(ManuallyDrop<Library>);
 
 impl VendorLibrary {
     /// Loads the library at `path`, or looks for a bare file name on the library path.
     pub fn open(path: &Path) -> Result<Self, libloading::Error> {
-        // SAFETY: the callers name only vendors' GPU libraries, whose initialisers may run anywhere.
+        // SAFETY: the callers name only vendors' GPU libraries, whose initialisers may run
+        // anywhere.
         let library = unsafe { Library::open(Some(path), RTLD_NOW) }?;
         Ok(Self(ManuallyDrop::new(library)))
     }
@@ -118,7 +120,8 @@ fn path_in_variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).map(PathBuf::from)
 }
 
-/// The path of each file in each folder. A folder ends in a slash, or is empty for the library path.
+/// The path of each file in each folder. A folder ends in a slash, or is empty for the library
+/// path.
 fn each_in_each(files: &[&[u8]], folders: &[Vec<u8>]) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for folder in folders {

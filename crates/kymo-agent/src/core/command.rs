@@ -49,7 +49,7 @@ impl Command {
     }
 
     /// The path of the running file, unless the kernel may have run an interpreter in its place.
-    /// It passes a script's path to the interpreter as an argument.
+    /// The kernel passes a script's path to the interpreter as an argument.
     pub fn executed_file(&self) -> Option<&'static [u8]> {
         let may_be_script = self
             .arguments()

@@ -83,7 +83,8 @@ impl Benchmark<'_> {
         Ok(row)
     }
 
-    /// Measures one half of a row. The first half may also give the row its time by the GPU's clock.
+    /// Measures one half of a row. The first half may also give the row its time by the GPU's
+    /// clock.
     fn measure_placement(
         &mut self,
         operation: Operation,

@@ -1,5 +1,5 @@
-//! Checks the flags of `kymo collective` against each other, and turns them into a *sweep*: the list
-//! of all sizes, element types and roots that are to be measured.
+//! Checks the flags of `kymo collective` against each other, and turns them into a *sweep*: the
+//! list of all sizes, element types and roots that are to be measured.
 
 use std::time::Duration;
 

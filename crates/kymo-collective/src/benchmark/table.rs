@@ -26,7 +26,8 @@ pub fn header(
     ranks: &[RankLocation],
 ) -> String {
     let mut text = format!(
-        "# {} ranks: {} warmup iters: {} iters: {} agg iters: {} validation: {}\n# Tiers: {}\n#\n# Using devices\n",
+        "# {} ranks: {} warmup iters: {} iters: {} agg iters: {} validation: {}\n# Tiers: \
+         {}\n#\n# Using devices\n",
         sweep.collective.name(),
         sweep.ranks,
         flags.warmup_iters,

@@ -161,7 +161,8 @@ impl Gpu {
         unsafe { call!(self.make_current()?, cuMemFree_v2(address)) }
     }
 
-    /// Reads words of the GPU's memory. The driver waits without a timeout, so the GPU must be idle.
+    /// Reads words of the GPU's memory. The driver waits without a timeout, so the GPU must be
+    /// idle.
     pub fn read<const N: usize>(&self, from: DeviceAddress) -> DriverResult<[u64; N]> {
         let mut words = [0u64; N];
         let to = words.as_mut_ptr().cast();

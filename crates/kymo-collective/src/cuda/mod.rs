@@ -1,9 +1,10 @@
-//! The CUDA transport: each rank is a set of buffers and a stream of one process, on the GPUs present.
+//! The CUDA transport: each rank is a set of buffers and a stream of one process, on the GPUs
+//! present.
 //!
 //! Separate processes would take turns at a GPU that they share, and kernels of different streams
-//! need not run at once. So in the tiers that only store, one cooperative kernel holds all of a GPU's
-//! ranks. In the tiers that use copy engines each rank has its stream, and one thread enqueues the
-//! work of all, in an order that cannot deadlock.
+//! need not run at once. So in the tiers that only store, one cooperative kernel holds all of a
+//! GPU's ranks. In the tiers that use copy engines each rank has its stream, and one thread
+//! enqueues the work of all, in an order that cannot deadlock.
 //!
 //! | Files | Job |
 //! |---|---|

@@ -36,7 +36,8 @@ pub struct GpuState {
     pub region_name: String,
 }
 
-/// All ranks of a group, on their GPUs. After a failure, their memory is kept until the process ends.
+/// All ranks of a group, on their GPUs. After a failure, their memory is kept until the process
+/// ends.
 pub struct GpuRanks {
     pub size: GroupSize,
     /// The longest wait, of a kernel or of the host.
@@ -46,7 +47,8 @@ pub struct GpuRanks {
     pub gpus: Vec<GpuState>,
     /// How many thread blocks of each rank can run at once.
     pub max_lanes: u32,
-    /// Whether all ranks on a GPU use the stream of its first. This changes only while all are idle.
+    /// Whether all ranks on a GPU use the stream of its first. This changes only while all are
+    /// idle.
     pub shares_streams: Cell<bool>,
     /// About how many bytes the work moves that was enqueued since the streams' last marks.
     pub bytes_since_mark: Cell<u64>,
@@ -95,7 +97,8 @@ fn connect(gpus: &[Rc<Gpu>], spread: &[Range<u32>]) -> Result<(), Error> {
             }
             gpu.enable_access_to(peer).map_err(|cause| {
                 Error::Unusable(format!(
-                    "rank {} cannot reach the GPU of rank {} ({cause}). Choose others with CUDA_VISIBLE_DEVICES",
+                    "rank {} cannot reach the GPU of rank {} ({cause}). Choose others with \
+                     CUDA_VISIBLE_DEVICES",
                     spread[index].start, spread[peer_index].start
                 ))
             })?;
@@ -168,7 +171,8 @@ impl GpuRanks {
         &self.gpus[self.gpus.partition_point(|gpu| gpu.ranks.end <= rank)]
     }
 
-    /// The stream that gets a rank's work at present: its own, or the one that its GPU's ranks share.
+    /// The stream that gets a rank's work at present: its own, or the one that its GPU's ranks
+    /// share.
     pub fn active_stream(&self, rank: u32) -> &Stream {
         let owner = if self.shares_streams.get() {
             self.gpu_of(rank).ranks.start

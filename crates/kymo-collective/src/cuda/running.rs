@@ -120,7 +120,8 @@ pub fn enqueue(
                     ranks.len() as u32,
                     argument,
                 )?;
-                // The kernel cannot end before the other GPUs have theirs, so the host must not wait.
+                // The kernel cannot end before the other GPUs have theirs, so the host must not
+                // wait.
                 continue;
             }
             HostCall::SingleBlockKernel {

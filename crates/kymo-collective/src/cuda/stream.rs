@@ -1,6 +1,6 @@
 //! A CUDA stream: a queue of copies and kernels that a GPU does in order, while the host goes on.
-//! Each rank has one. Progress is followed by *marks*, which are CUDA events, as the driver's own
-//! ways to wait have no timeout.
+//! Each *rank*, which is one participant in a collective operation, has one. Progress is followed
+//! by *marks*, which are CUDA events, as the driver's own ways to wait have no timeout.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -116,8 +116,8 @@ impl Stream {
         })
     }
 
-    /// Enqueues the kernel `steps` with a block for each lane of each rank. The driver promises that
-    /// all these blocks run at once, so they may wait for each other.
+    /// Enqueues the kernel `steps` with a block for each lane of each rank. The driver promises
+    /// that all these blocks run at once, so they may wait for each other.
     pub fn launch_cooperative(
         &self,
         lanes: u32,

@@ -11,7 +11,8 @@ use crate::cuda::waiting::{synchronize, throttle};
 use crate::error::Error;
 use crate::trial::{DeviceRounds, DeviceTime, Trial};
 
-/// Where a lane (the state of a thread block) keeps the GPU's time at the start of its timed rounds.
+/// Where a lane (the state of a thread block) keeps the GPU's time at the start of its timed
+/// rounds.
 const START_TIME_OFFSET: u64 = 0;
 /// Where a lane keeps the GPU's time at their end.
 const END_TIME_OFFSET: u64 = 8;
@@ -41,8 +42,8 @@ pub fn time_on_host(group: &GpuRanks, program: &Program, trial: Trial) -> Result
         });
     }
 
-    // A graph may run its branches in any order, and does not know of the kernels' signals. With one
-    // stream for each GPU, it has no branches.
+    // A graph may run its branches in any order, and does not know of the kernels' signals. With
+    // one stream for each GPU, it has no branches.
     group.shares_streams.set(true);
     for stream in group.active_streams() {
         stream.begin_capture()?;
@@ -105,7 +106,8 @@ fn time_repeats(
         .collect())
 }
 
-/// Enqueues operations that the GPUs time themselves. Once they are done, call [`read_device_time`].
+/// Enqueues operations that the GPUs time themselves. Once they are done, call
+/// [`read_device_time`].
 pub fn enqueue_device_rounds(
     group: &GpuRanks,
     program: &Program,

@@ -17,9 +17,11 @@ const BATCH_CALLS: u32 = 256;
 const BATCH_BYTES: u64 = 1 << 30;
 /// A longer pause between two polls was the host's own, as when it is stopped, and counts as this.
 const MAX_COUNTED_PAUSE: Duration = Duration::from_millis(100);
-/// How often the host looks whether the waiting kernels have seen the alarm, and noted whom they wait for.
+/// How often the host looks whether the waiting kernels have seen the alarm, and noted whom they
+/// wait for.
 const ALARM_POLL_PERIOD: Duration = Duration::from_millis(50);
-/// How many times it looks. On a busy GPU the kernels answer late, and a stream that hangs never does.
+/// How many times it looks. On a busy GPU the kernels answer late, and a stream that hangs never
+/// does.
 const MAX_ALARM_POLLS: u32 = 40;
 
 /// Waits for all enqueued work, and returns when each rank's was seen to be done.

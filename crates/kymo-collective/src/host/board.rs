@@ -2,7 +2,8 @@
 //! and exchange the small messages of the low-latency tier.
 //!
 //! It starts with a row of counters for each rank: its heartbeat, the scratch lines that it has
-//! consumed, and the signals that it has received from each rank. Each rank's scratch buffer follows.
+//! consumed, and the signals that it has received from each rank. Each rank's scratch buffer
+//! follows.
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -84,7 +85,8 @@ impl Board {
 
     #[inline(always)]
     fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is aligned, lives as long as `self`, and is used only through atomics.
+        // SAFETY: the mapping is aligned, lives as long as `self`, and is used only through
+        // atomics.
         unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().cast(), self.mapping.len() / 8) }
     }
 

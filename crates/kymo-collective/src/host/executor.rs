@@ -75,7 +75,8 @@ impl<'a> Executor<'a> {
                         .buffers
                         .output(copy.peer, offsets.output + copy.to, copy.bytes);
                     let from = self.own_address(copy.from, offsets, copy.bytes);
-                    // SAFETY: both are mapped, and the schedule's signals keep other ranks off them.
+                    // SAFETY: both are mapped, and the schedule's signals keep other ranks off
+                    // them.
                     unsafe { to.copy_from_nonoverlapping(from, copy.bytes as usize) };
                     self.heartbeat();
                 }

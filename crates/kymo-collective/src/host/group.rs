@@ -72,7 +72,8 @@ impl HostGroup {
         let parent = rustix::process::getpid();
         for rank in 0..size.ranks {
             let (parents_end, childs_end) = UnixStream::pair()?;
-            // SAFETY: the caller promises that no lock is held, and the child never returns from here.
+            // SAFETY: the caller promises that no lock is held, and the child never returns from
+            // here.
             match unsafe { libc::fork() } {
                 ..0 => return Err(io::Error::last_os_error().into()),
                 0 => {

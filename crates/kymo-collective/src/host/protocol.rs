@@ -1,5 +1,6 @@
-//! The messages between the benchmark's process and the rank processes that it forks. Each rank has
-//! a socket, and answers every order with one reply.
+//! The messages between the process of `kymo collective` and the *ranks* that it forks, which are
+//! the processes that take part in each collective operation. Each rank has a socket, and answers
+//! every order with one reply.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -16,9 +17,10 @@ const MESSAGE_BYTES: usize = 128;
 /// What the parent asks of every rank.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Fault all buffers in, so that no timed operation does.
+    /// Fault all buffers in, so that no timed operation has page faults.
     Prepare,
-    /// Write `stamp` to every rank, and see whether everyone's has come.
+    /// Write the number `stamp` into the shared buffer of every rank, and see whether everyone's
+    /// has come.
     SelfTest {
         stamp: u64,
     },

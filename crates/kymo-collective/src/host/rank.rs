@@ -1,5 +1,6 @@
 //! The life of one rank process of the host transport. After the fork, it takes a CPU and obeys the
-//! parent's orders: to prepare its buffers, to test its connections, and to time and check operations.
+//! parent's orders: to prepare its buffers, to test its connections, and to time and check
+//! operations.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -92,7 +93,8 @@ impl RankProcess<'_> {
     }
 }
 
-/// Binds the process to the `rank`th allowed CPU if every rank can have one, and says whether it did.
+/// Binds the process to the `rank`th allowed CPU if every rank can have one, and says whether it
+/// did.
 fn bind_to_own_cpu(rank: u32, ranks: u32) -> bool {
     let Ok(allowed) = sched_getaffinity(None) else {
         return false;
@@ -153,7 +155,8 @@ impl Rank<'_> {
     fn self_test(&mut self, stamp: u64) -> Result<Reply, TimedOut> {
         let rank = self.executor.rank;
         for peer in 0..self.ranks() {
-            // SAFETY: the slot is mapped and aligned, and before the barrier only this rank uses it.
+            // SAFETY: the slot is mapped and aligned, and before the barrier only this rank uses
+            // it.
             unsafe { self.stamp_slot(rank, peer).write_volatile(stamp) };
         }
         self.executor.barrier()?;

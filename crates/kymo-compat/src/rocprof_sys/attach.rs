@@ -11,7 +11,7 @@ use rustix::process::{Signal, getpid, kill_process};
 use super::recording::Recording;
 use super::run::choose;
 use super::settings::Settings;
-use crate::files::command_of;
+use super::target::command_of;
 use crate::flags::{self, CommandLine};
 use crate::keys::Keys;
 use crate::tool::Tool;

@@ -56,7 +56,7 @@ pub fn main(tool: &Tool) -> Result<kymo_record::Exit> {
     };
     let pid = line.number("--pid").map(u32::try_from).transpose()?;
     let command = match (pid, line.value("--command")) {
-        (Some(pid), _) => crate::files::command_of(pid),
+        (Some(pid), _) => super::target::command_of(pid),
         (_, Some(text)) if !text.trim().is_empty() => {
             text.split_whitespace().map(Into::into).collect()
         }

@@ -21,6 +21,7 @@ mod recording;
 pub mod run;
 mod sampling;
 pub mod settings;
+mod target;
 mod value_kinds;
 mod windows;
 mod xml;

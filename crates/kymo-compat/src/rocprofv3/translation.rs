@@ -78,7 +78,8 @@ fn periods(line: &CommandLine) -> Result<Vec<String>> {
         for text in given.values.iter().flat_map(|value| items(value)) {
             let Some(flag) = period(text) else {
                 bail!(
-                    "{}: write DELAY:DURATION:REPEAT, with a duration of 1 ms or more, not {text:?}",
+                    "{}: write DELAY:DURATION:REPEAT, with a duration of 1 ms or more, not \
+                     {text:?}",
                     given.place
                 )
             };
@@ -88,7 +89,8 @@ fn periods(line: &CommandLine) -> Result<Vec<String>> {
     Ok(flags)
 }
 
-/// AMD's hardware counters are in capitals, but for the word that says how instances are combined.
+/// Spells the name of one of AMD's hardware counters as its library does: in capitals, but with a
+/// final `_sum`, `_avr`, `_min` or `_max` in lower case.
 fn in_amds_case(name: &str) -> String {
     let upper = name.to_uppercase();
     let is_amds = upper

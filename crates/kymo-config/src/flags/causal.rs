@@ -25,7 +25,8 @@ const CONTINUE_FLAG: &str = "continue-with";
 /// The step in which a range of speed-ups is tried, in percent.
 const SPEEDUP_STEP: usize = 5;
 
-/// A list of percentages. Under a name of its own, clap takes it for one value and not for a repeated flag.
+/// A list of percentages. Under a name of its own, clap takes it for one value and not for a
+/// repeated flag.
 type Speedups = Vec<u8>;
 
 /// The flags and the command of `kymo causal`.
@@ -69,7 +70,8 @@ pub struct CausalFlags {
     backend: Backend,
     #[command(flatten)]
     scope: ScopeFlags,
-    /// The run so far, and how many more there are to be.
+    /// The stored run that a later process of `--repeat` adds to, and how often the program has yet
+    /// to run.
     #[arg(long = CONTINUE_FLAG, hide = true, num_args = 2, allow_hyphen_values = true)]
     continued: Vec<OsString>,
     /// The program and its arguments
@@ -215,7 +217,7 @@ impl CausalFlags {
         }
     }
 
-    /// The functions of `--progress`, whose calls are counted in the way of coverage.
+    /// The functions of `--progress`, whose calls are counted with the counters of `--coverage`.
     fn progress_functions(&self) -> Option<Selection> {
         if self.progress.is_empty() {
             return None;

@@ -13,7 +13,8 @@ use kymo_report::terminal::Usage;
 
 use crate::gpu_counters::counter_definitions;
 
-/// A list of ranges. Under a name of its own, clap takes it for one value and not for a repeated flag.
+/// A list of ranges. Under a name of its own, clap takes it for one value and not for a repeated
+/// flag.
 type Launches = Vec<RangeInclusive<u64>>;
 
 /// The flags about GPUs.
@@ -51,7 +52,8 @@ pub(crate) struct GpuFlags {
     /// Sample the instructions that kernels run
     #[arg(long, value_name = "METHOD", num_args = 0..=1, require_equals = true, default_missing_value = "best")]
     pc_sampling: Option<PcSampling>,
-    /// Cycles between stochastic samples, or microseconds between host traps [default: 65536, and 1048576 or 512 on AMD's GPUs]
+    /// Cycles between stochastic samples, or microseconds between host traps [default: 65536, and
+    /// 1048576 or 512 on AMD's GPUs]
     #[arg(long, value_name = "N", requires = "pc_sampling", value_parser = clap::value_parser!(u64).range(1..))]
     pc_sampling_interval: Option<u64>,
 }
@@ -82,7 +84,8 @@ impl GpuFlags {
         self.gpu_api == GpuApi::All
     }
 
-    /// What the hardware is to measure, if anything. Counters are checked against this machine's GPU.
+    /// What the hardware is to measure, if anything. Counters are checked against this machine's
+    /// GPU.
     pub fn counting(&self) -> Result<Option<GpuCounting>, Usage> {
         if !self.gpu_counters.is_empty() {
             let counters = self.look_up(&self.gpu_counters, false)?;

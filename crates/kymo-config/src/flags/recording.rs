@@ -32,13 +32,15 @@ use crate::values::parse_size;
 /// The default of `--max-size`, as the help shows it.
 const DEFAULT_MAX_SIZE: &str = "10G";
 
-/// A list of CPUs. Under a name of its own, clap takes it for one value and not for a repeated flag.
+/// A list of CPUs. Under a name of its own, clap takes it for one value and not for a repeated
+/// flag.
 type Cpus = Vec<u32>;
 
 /// The flags that say what to record, and where.
 #[derive(clap::Args)]
 pub struct RecordingFlags {
-    /// The run to write [default: PROGRAM.kymo, numbered if that exists]. %job%, %step%, %rank% and %hostname% are replaced
+    /// The run to write [default: PROGRAM.kymo, numbered if that exists]. %job%, %step%, %rank% and
+    /// %hostname% are replaced
     #[arg(short, long, value_name = "RUN")]
     output: Option<PathBuf>,
     /// Replace the run if it exists
@@ -67,7 +69,8 @@ pub struct RecordingFlags {
     /// Sample once in this many events, instead of at a frequency
     #[arg(long, value_name = "N", conflicts_with = "frequency", value_parser = clap::value_parser!(u64).range(1..1 << 63))]
     sample_period: Option<u64>,
-    /// Copy this much stack with each sample; the rest is read a moment later [default: 40K, less at higher rates]
+    /// Copy this much stack with each sample; the rest is read a moment later [default: 40K, less
+    /// at higher rates]
     #[arg(long, value_name = "SIZE", value_parser = parse_stack_copy)]
     stack_copy: Option<usize>,
     /// Sample only these threads: numbers in order of creation (0,2-4), or a pattern for names
@@ -76,10 +79,12 @@ pub struct RecordingFlags {
     /// Count these events in each thread, by perf's or PAPI's names
     #[arg(long, value_name = "EVENT,...", value_parser = parse_list::<Event>)]
     cpu_counters: Vec<Vec<Event>>,
-    /// Trace functions, and unpatch short, hot ones until the estimated cost fits this share of the time
+    /// Trace functions, and unpatch short, hot ones until the estimated cost fits this share of the
+    /// time
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget, conflicts_with = "coverage")]
     budget: Option<f64>,
-    /// Trace functions, and measure these in each call: cpu-time, user-time, system-time, resident-memory, virtual-memory, peak-memory, page-faults, or events
+    /// Trace functions, and measure these in each call: cpu-time, user-time, system-time,
+    /// resident-memory, virtual-memory, peak-memory, page-faults, or events
     #[arg(long, value_name = "METRIC,...", value_parser = parse_list::<RegionMetric>)]
     region_metrics: Vec<Vec<RegionMetric>>,
     /// Record waits for mutexes, read-write and spin locks, condition variables and barriers
@@ -91,7 +96,8 @@ pub struct RecordingFlags {
     /// Record only these ranks of a parallel job, such as 0,4-7
     #[arg(long, value_name = "RANKS")]
     ranks: Option<RankSet>,
-    /// Record into this folder, on the node's own storage, and move the result into the run at the end
+    /// Record into this folder, on the node's own storage, and move the result into the run at the
+    /// end
     #[arg(long, value_name = "DIR")]
     spool: Option<PathBuf>,
     /// Run the recorder on these CPUs, such as 0,2-3, and so off the program's

@@ -32,7 +32,8 @@ pub(crate) struct ScheduleFlags {
     /// Record only while some thread is inside a function or NVTX range that matches
     #[arg(long, value_name = "REGEX", conflicts_with = "start_at")]
     during: Option<Pattern>,
-    /// Record only from cudaProfilerStart to cudaProfilerStop, roctxProfilerResume to Pause, or kymo.start to stop
+    /// Record only from cudaProfilerStart to cudaProfilerStop, roctxProfilerResume to Pause, or
+    /// kymo.start to stop
     #[arg(long, conflicts_with_all = ["start_at", "during"])]
     profiler_api: bool,
     /// Record nothing before `kymo control start`

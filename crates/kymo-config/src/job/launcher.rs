@@ -1,4 +1,5 @@
-//! Finds a process's rank in the variables that its launcher (`mpirun`, `srun`, `torchrun`...) has set.
+//! Finds a process's rank in the variables that its launcher (`mpirun`, `srun`, `torchrun`...) has
+//! set.
 
 /// Gives the value of an environment variable, of this process or of another.
 pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -25,7 +26,8 @@ pub struct Launcher {
     pub identity: &'static [&'static str],
 }
 
-/// The known launchers, the innermost first: `srun` may start `torchrun`, and `mpirun` may use `srun`.
+/// The known launchers, the innermost first: `srun` may start `torchrun`, and `mpirun` may use
+/// `srun`.
 const LAUNCHERS: [Launcher; 8] = [
     Launcher {
         kind: LauncherKind::PyTorch,
@@ -108,7 +110,8 @@ pub fn find_rank(variables: Variables) -> Option<LaunchedRank> {
             LauncherKind::Slurm => {
                 number(launcher.marker).is_some_and(|step| step < FIRST_RESERVED_STEP)
             }
-            // Flux sets PMI's variables too. If those differ, they are from a launcher inside its job.
+            // Flux sets PMI's variables too. If those differ, they are from a launcher inside its
+            // job.
             LauncherKind::Flux => {
                 size.is_some() && number("PMI_SIZE").is_none_or(|ranks| Some(ranks) == size)
             }

@@ -24,7 +24,8 @@ pub struct Job {
     /// How many ranks there are, if the launcher says.
     pub size: Option<u32>,
     /// Whether a launcher has started all ranks. False if only PyTorch's general variables give the
-    /// rank: every shell in a training pod has those, so the other ranks may never run this command.
+    /// rank: every shell in a training pod has those, so the other ranks may never run this
+    /// command.
     pub is_launched: bool,
     /// Whether the next launch may have the same id, as with PyTorch's fixed address and port.
     id_may_repeat: bool,
@@ -55,8 +56,8 @@ impl Job {
         self.size.filter(|size| self.is_launched && *size > 1)
     }
 
-    /// This launch as one that records only the `chosen` ranks. Where ids repeat, that tells it from
-    /// an earlier launch that recorded others, and has left no part for these to find.
+    /// This launch as one that records only the `chosen` ranks. Where ids repeat, that tells it
+    /// from an earlier launch that recorded others, and has left no part for these to find.
     pub(crate) fn recording(self, chosen: Option<&RankSet>) -> Self {
         match chosen {
             Some(chosen) if self.id_may_repeat => Self {

@@ -22,8 +22,8 @@ const NAMES: [&str; 3] = [
 /// `/proc` gives start times in hundredths of a second since boot.
 const MILLIS_PER_TICK: u64 = 10;
 
-/// When the torchrun above this process started, if it is in sight. All nodes meet before any starts
-/// a worker, so no rank of the launch is older.
+/// When the torchrun above this process started, if it is in sight. All nodes meet before any
+/// starts a worker, so no rank of the launch is older.
 pub fn start_time() -> Option<Instant> {
     // The oldest match is taken, as a time that is too late would split a launch.
     let launcher = proc::ancestry()
@@ -69,8 +69,8 @@ impl LogFolders {
 
     /// How often this worker has been restarted, which is at least `failures`.
     ///
-    /// The count is kept twice. The copy in the launch's folder lasts. The one in the worker's folder
-    /// goes with each restart, so its absence shows that there has been one.
+    /// The count is kept twice. The copy in the launch's folder lasts. The one in the worker's
+    /// folder goes with each restart, so its absence shows that there has been one.
     pub fn count_restarts(&self, failures: u32) -> u32 {
         let read = |file: &Path| fs::read_to_string(file).ok()?.parse::<u32>().ok();
         let of_this_attempt = self.worker.join(ATTEMPT_FILE);
@@ -83,7 +83,8 @@ impl LogFolders {
         let counted = read(&lasting).map_or(0, |earlier| earlier.saturating_add(1));
         let restarts = counted.max(failures);
         for file in [of_this_attempt, lasting] {
-            // Where the folders are out of reach, as from a container, the node's own count must do.
+            // Where the folders are out of reach, as from a container, the node's own count must
+            // do.
             let _ = fs::write(file, restarts.to_string());
         }
         restarts

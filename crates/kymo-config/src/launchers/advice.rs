@@ -18,7 +18,8 @@ const KYMO_INSIDE: &str = "/kymo";
 const OUTPUT_INSIDE: &str = "/kymo-output";
 /// Where Kymo is copied to in a running container, which can get no further mounts.
 const KYMO_COPY: &str = "/tmp/kymo";
-/// The switches with which Apptainer's program has neither Kymo's variables nor its folder in `/tmp`.
+/// The switches with which Apptainer's program has neither Kymo's variables nor its folder in
+/// `/tmp`.
 const ISOLATING_SWITCHES: [&str; 7] =
     ["cleanenv", "e", "containall", "C", "contain", "c", "compat"];
 
@@ -103,7 +104,8 @@ struct MountedOutput {
 }
 
 impl Invocation<'_> {
-    /// The shell command that records the program, or `None` if Kymo can follow `launcher` as it is.
+    /// The shell command that records the program, or `None` if Kymo can follow `launcher` as it
+    /// is.
     fn corrected(&self, launcher: &str) -> Option<String> {
         match launcher {
             "srun" => Some(self.under_srun()),
@@ -277,7 +279,8 @@ mod tests {
             corrected("docker --context far container run --rm -it -e A=1 --gpus all image")
                 .unwrap(),
             format!(
-                "docker --context far container run {} --rm -it -e A=1 --gpus all image {inside} PROGRAM",
+                "docker --context far container run {} --rm -it -e A=1 --gpus all image {inside} \
+                 PROGRAM",
                 mounts("-v")
             )
         );
@@ -290,7 +293,8 @@ mod tests {
         );
         assert_eq!(
             corrected("podman exec -u me web app").unwrap(),
-            "podman cp /bin/kymo web:/tmp/kymo && podman exec -u me web /tmp/kymo run --locks --output=/runs/a.kymo -- app"
+            "podman cp /bin/kymo web:/tmp/kymo && podman exec -u me web /tmp/kymo run --locks \
+             --output=/runs/a.kymo -- app"
         );
     }
 

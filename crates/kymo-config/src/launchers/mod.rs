@@ -1,4 +1,5 @@
-//! Launchers such as `srun` and `docker`, which have their program started where Kymo cannot follow.
+//! Launchers such as `srun` and `docker`, which have their program started where Kymo cannot
+//! follow.
 
 mod advice;
 mod syntax;

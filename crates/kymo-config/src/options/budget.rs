@@ -8,7 +8,8 @@ pub const SAMPLE_NS: f64 = 25_000.0;
 /// The part of a budget that sampling gets, unless its rate is given. The rest is for tracing.
 const SAMPLING_SHARE: f64 = 0.2;
 
-/// The samples in a second, where the user gives no rate. `budget` is a share of the time, from 0 to 1.
+/// The samples in a second, where the user gives no rate. `budget` is a share of the time, from 0
+/// to 1.
 pub fn default_frequency(budget: Option<f64>) -> u32 {
     let Some(budget) = budget else {
         return DEFAULT_FREQUENCY;

@@ -33,7 +33,8 @@ pub struct Experiments {
 pub struct Scope {
     /// Whether an experiment speeds up a source line, and not a function.
     pub by_line: bool,
-    /// The filter for the paths of binaries. With no scope in it, each process's executable is tried.
+    /// The filter for the paths of binaries. With no scope in it, each process's executable is
+    /// tried.
     pub binaries: Filter,
     /// The filter for source files, which also sees `file:line`.
     pub sources: Filter,

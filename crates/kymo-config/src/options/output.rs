@@ -1,8 +1,8 @@
 //! Which run a recording goes into.
 //!
-//! A run is a folder. Its name comes from `-o` or from the program, and gains a number or a count of
-//! restarts where that keeps an earlier run. All ranks of a job must arrive at the same name without
-//! asking each other.
+//! A run is a folder. Its name comes from `-o` or from the program, and gains a number or a count
+//! of restarts where that keeps an earlier run. All ranks of a job must arrive at the same name
+//! without asking each other.
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,7 +15,8 @@ use crate::options::path_keys::{KEYS, expand, suffixed};
 /// How the run that a recording writes is named.
 #[derive(Default)]
 pub enum Output {
-    /// A path, in which keys such as `%job%` are replaced. With a key, it gets a number if it is taken.
+    /// A path, in which keys such as `%job%` are replaced. With a key, it gets a number if it is
+    /// taken.
     Named(PathBuf),
     /// `PROGRAM.kymo` in the current folder, with a number if that exists, or with the job's id.
     #[default]

@@ -1,6 +1,7 @@
 //! The keys in output paths: `%job%`, `%step%`, `%rank%` and `%hostname%`.
 //!
-//! All ranks of a job run the same command line, so keys are how they come to write different files.
+//! All ranks of a job run the same command line, so keys are how they come to write different
+//! files.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

@@ -54,7 +54,8 @@ pub struct Options {
     pub threads: Option<ThreadChoice>,
     /// The perf events to count in each thread.
     pub cpu_counters: Vec<Event>,
-    /// The time between two readings of the processes' and the machine's counters. `None` is 100 ms.
+    /// The time between two readings of the processes' and the machine's counters. `None` is 100
+    /// ms.
     pub counter_period: Option<Duration>,
     /// The CPUs whose own frequencies are read, beside the mean of all.
     pub single_cpus: Vec<u32>,

@@ -15,7 +15,8 @@ use crate::settings::table::{Arity, Setting, TABLE, normalised};
 #[derive(Clone)]
 pub struct Assignment {
     pub setting: Setting,
-    /// The values of the flag. `None` turns the setting off, and a switch that is on has an empty list.
+    /// The values of the flag. `None` turns the setting off, and a switch that is on has an empty
+    /// list.
     pub values: Option<Vec<OsString>>,
     /// The file and line, the variable or the preset. `None` is the command line.
     pub origin: Option<String>,

@@ -67,7 +67,8 @@ fn check_harmless(assignment: &Assignment) -> Result<(), String> {
     ))
 }
 
-/// Whether `path` may name something outside the current folder, before or after its keys are replaced.
+/// Whether `path` may name something outside the current folder, before or after its keys are
+/// replaced.
 fn may_lead_out(path: &Path) -> bool {
     let leads_out = |path: &Path| {
         let stays_inside = |step| matches!(step, Component::Normal(_) | Component::CurDir);

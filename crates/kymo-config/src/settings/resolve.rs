@@ -136,8 +136,8 @@ impl ResolvedSettings {
         }
     }
 
-    /// Puts `layer` on top. Each of its settings replaces the same one from below, and those that it
-    /// cannot be used with.
+    /// Puts `layer` on top. Each of its settings replaces the same one from below, and those that
+    /// it cannot be used with.
     fn apply(&mut self, layer: Layer) -> Result<(), String> {
         for new in &layer {
             // A conflict within the command line is left for clap to report.

@@ -1,7 +1,7 @@
 //! Asks CUPTI, NVIDIA's profiling library, about a chip's counters.
 //!
-//! Each question is asked in a forked child, as CUDA's driver starts threads and keeps the GPU open.
-//! So the caller must have only one thread.
+//! Each question is asked in a forked child, as CUDA's driver starts threads and keeps the GPU
+//! open. So the caller must have only one thread.
 
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::io::{self, Read, Write};

@@ -1,5 +1,5 @@
-//! Collects sampled GPU code until the recording ends. Running a disassembler any earlier would keep
-//! the recorder from draining its ring buffers.
+//! Collects sampled GPU code until the recording ends. Running a disassembler any earlier would
+//! keep the recorder from draining its ring buffers.
 
 use std::path::PathBuf;
 

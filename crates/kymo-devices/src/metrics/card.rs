@@ -6,8 +6,8 @@ use kymo_store::Gap;
 
 use super::readings::Metric;
 
-/// The time between two calls of [`Card::tick`]. PCIe's byte counters have 32 bits, which a fast link
-/// runs through in 70 ms.
+/// The time between two calls of [`Card::tick`]. PCIe's byte counters have 32 bits, which a fast
+/// link runs through in 70 ms.
 pub const TICK: Duration = Duration::from_millis(25);
 
 /// A GPU whose metrics can be read.

@@ -1,7 +1,7 @@
 //! GPU metrics, such as load, power, clocks and link traffic, which the drivers keep anyway.
 //!
-//! The [`DeviceMonitor`] polls NVIDIA's through its library NVML, and AMD's through the files of its
-//! driver, amdgpu. Both vendors' metrics get the same names.
+//! The [`DeviceMonitor`] polls NVIDIA's through its library NVML, and AMD's through the files of
+//! its driver, amdgpu. Both vendors' metrics get the same names.
 
 mod amdgpu;
 mod card;

@@ -1,7 +1,7 @@
 //! The recorder's handle on the polling of GPU metrics.
 //!
-//! It decides which GPUs to poll, and starts the polling thread when the first one turns up. Several
-//! recorders of one job may share a GPU, so each first takes a host-wide *claim* on it.
+//! It decides which GPUs to poll, and starts the polling thread when the first one turns up.
+//! Several recorders of one job may share a GPU, so each first takes a host-wide *claim* on it.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;

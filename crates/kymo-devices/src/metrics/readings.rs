@@ -1,7 +1,7 @@
 //! Collects the metrics of one reading of a GPU.
 //!
-//! A metric is a *level*, such as a temperature, or a *total*, such as energy. Drivers keep totals as
-//! running sums, and a run stores the increase since the last reading.
+//! A metric is a *level*, such as a temperature, or a *total*, such as energy. Drivers keep totals
+//! as running sums, and a run stores the increase since the last reading.
 
 use rustc_hash::FxHashMap;
 

@@ -1,4 +1,8 @@
-//! Streams a run's events to a visitor, in memory that follows the open regions only.
+//! *Replays* a stored run: decodes its chunks in turn, and shows their events to a visitor.
+//!
+//! Each *part*, which is what one recorder has stored, is replayed by itself, with its ids and its
+//! clock mapped to the run's. Only the regions that are open are kept, so memory does not grow with
+//! the run's length.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -64,7 +68,7 @@ impl Run {
     pub(crate) fn replay_part(
         &self,
         part: &Part,
-        piece: Option<&IndexedChunk>,
+        only: Option<&IndexedChunk>,
         window: TimeRange,
         visitor: &mut impl Visitor,
         progress: &mut dyn FnMut(u64),
@@ -73,7 +77,7 @@ impl Run {
             .clock_of(part)
             .filter(|clock| clock.moves() || self.within.is_some())
         else {
-            return part.replay_some(piece, window, visitor, progress);
+            return part.replay_some(only, window, visitor, progress);
         };
         let window = TimeRange {
             from: Nanos(clock.own_time(window.from.0)),
@@ -82,9 +86,9 @@ impl Run {
         match &self.within {
             Some(within) => {
                 let visitor = &mut Clipped::new(visitor, self, within);
-                part.replay_some(piece, window, &mut Shifted { visitor, clock }, progress)
+                part.replay_some(only, window, &mut Shifted { visitor, clock }, progress)
             }
-            None => part.replay_some(piece, window, &mut Shifted { visitor, clock }, progress),
+            None => part.replay_some(only, window, &mut Shifted { visitor, clock }, progress),
         }
     }
 }
@@ -93,7 +97,7 @@ impl Part {
     /// Replays one chunk of a part, or all of them. Times are on the part's own clock.
     pub(crate) fn replay_some(
         &self,
-        piece: Option<&IndexedChunk>,
+        only: Option<&IndexedChunk>,
         window: TimeRange,
         visitor: &mut impl Visitor,
         progress: &mut dyn FnMut(u64),
@@ -119,8 +123,8 @@ impl Part {
             lasting,
             known_until: 0,
         };
-        match piece {
-            Some(piece) => replay.piece(self, piece),
+        match only {
+            Some(only) => replay.one_chunk(self, only),
             None => replay.part(self, progress),
         }
     }
@@ -138,6 +142,8 @@ struct Replay<'a, V: Visitor> {
     skipped: BTreeMap<u32, (&'a Path, Chunk)>,
     /// The pieces so far of spans that go on.
     lasting: BTreeMap<ThreadId, StateSpan>,
+    /// The time until which the part is known to have been recorded, and so its open regions to
+    /// have lasted.
     known_until: u64,
 }
 
@@ -255,21 +261,21 @@ impl<'a, V: Visitor> Replay<'a, V> {
         }
     }
 
-    fn piece(mut self, part: &Part, piece: &IndexedChunk) -> Result<()> {
-        let ((path, bytes), mut payload) = (&part.segments[piece.segment], Vec::new());
+    fn one_chunk(mut self, part: &Part, only: &IndexedChunk) -> Result<()> {
+        let ((path, bytes), mut payload) = (&part.segments[only.segment], Vec::new());
         let Some(mut scanner) = part.scanner(path, *bytes)? else {
             return Ok(());
         };
-        if !scanner.payload(&piece.chunk, &mut payload)? {
+        if !scanner.payload(&only.chunk, &mut payload)? {
             return Ok(());
         }
-        let is_senseless = self.decode(&piece.chunk, &payload).is_none();
-        if is_senseless && part.closed.is_some() && !part.has_damaged_catalog() {
-            return Err(scanner.corrupt(piece.chunk.offset));
+        let is_undecodable = self.decode(&only.chunk, &payload).is_none();
+        if is_undecodable && part.closed.is_some() && !part.has_damaged_catalog() {
+            return Err(scanner.corrupt(only.chunk.offset));
         }
-        match piece.known_until {
+        match only.known_until {
             Some(time) => self.known_until = time,
-            None => self.window.to.0 = self.window.to.0.min(piece.chunk.header.end),
+            None => self.window.to.0 = self.window.to.0.min(only.chunk.header.end),
         }
         self.finish()
     }
@@ -410,7 +416,7 @@ impl<'a, V: Visitor> Replay<'a, V> {
             open,
             depth,
         );
-        // After senseless bytes the open regions are unknown, so they are dropped.
+        // After bytes that cannot be decoded, the open regions are unknown, so they are dropped.
         stack.open = open[1..=depth.unwrap_or(0)].into();
         if events.lacks_name {
             return None;

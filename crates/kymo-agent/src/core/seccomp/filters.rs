@@ -1,4 +1,6 @@
-//! The copies of the program's seccomp filters, and what they say of the agent's system calls.
+//! Keeps copies of the seccomp filters that the profiled program sets. The *agent*, which is Kymo's
+//! library inside that program, runs them on its own system calls first, and skips those for which
+//! a filter would kill or signal the program.
 
 use core::ffi::{c_int, c_long};
 use core::ptr::null_mut;
@@ -14,7 +16,8 @@ pub type Call = (c_long, [usize; 3]);
 
 const NO_FILE: usize = usize::MAX;
 
-/// What joining and recording take. These arguments are typical, and make no lasting change.
+/// The system calls that the agent needs to connect to the recorder and to record. These arguments
+/// are typical, and make no lasting change.
 pub const RECORDING_CALLS: [Call; 20] = [
     (
         libc::SYS_socket,

@@ -1,7 +1,8 @@
 //! Reads the metrics of one AMD card from its folder in sysfs.
 //!
-//! Most come from the binary table `gpu_metrics`. Text files, among them the sensors under `hwmon/`,
-//! fill in what the table lacks. Where several sources have a metric, the first that is read counts.
+//! Most come from the binary table `gpu_metrics`. Text files, among them the sensors under
+//! `hwmon/`, fill in what the table lacks. Where several sources have a metric, the first that is
+//! read counts.
 
 use std::path::{Path, PathBuf};
 

@@ -1,6 +1,7 @@
 //! Decodes amdgpu's `gpu_metrics` file, a binary table with most of a card's metrics.
 //!
-//! It starts with its size (two bytes) and its revision: a format and a content number (a byte each).
+//! It starts with its size (two bytes) and its revision: a format and a content number (a byte
+//! each).
 
 use std::fmt;
 

@@ -17,7 +17,8 @@ pub struct AmdGpu {
     pub device: Device,
     /// The folder of its card in sysfs.
     pub card_folder: PathBuf,
-    /// The driver's id for it, with which the names of its files in processes' folders end.
+    /// The GPU's id in KFD, AMD's compute driver. In KFD's folder for each process, the names of
+    /// this GPU's files end in it.
     pub kfd_id: Option<String>,
     /// The name by which `ROCR_VISIBLE_DEVICES` can choose it, such as `GPU-00c0ffee00c0ffee`.
     unique_name: Option<String>,
@@ -43,7 +44,7 @@ fn find_property(properties: &str, key: &str) -> Option<u64> {
 pub fn find_all(sysfs: &Path) -> Vec<AmdGpu> {
     let mut drm = sysfs.join("class/drm");
     if !drm.is_dir() {
-        // A copy may hold only what that folder does.
+        // A saved copy of sysfs may hold only the cards, without the folders above them.
         drm = sysfs.into();
     }
     let cards = numbered_entries(&drm, "card").into_iter();

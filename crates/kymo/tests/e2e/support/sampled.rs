@@ -142,6 +142,8 @@ impl Recorded<'_> {
             .iter()
             .map(|it| &it.0)
             .filter(|it| it.ends_with("leaf"));
-        assert!(in_leaf.all(|it| it.ends_with(&whole) || it.starts_with("[truncated];")));
+        let wrong =
+            in_leaf.find(|stack| !stack.ends_with(&whole) && !stack.starts_with("[truncated];"));
+        assert_eq!(wrong, None);
     }
 }

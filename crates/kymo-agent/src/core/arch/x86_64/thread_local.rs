@@ -1,6 +1,6 @@
 //! Thread-local variables that a signal handler may use.
 //!
-//! They use the initial-exec model, so an access is one load. The default model calls
+//! They use the initial-exec model, so an access takes no call. The default model calls
 //! `__tls_get_addr`, which may allocate.
 
 use core::arch::asm;
