@@ -1,6 +1,8 @@
 //! Writes small runs (stored recordings) by hand, for tests that need exact times.
 //!
 //! The tests of `kymo-report` include this file too. All times are milliseconds from the start.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 #![allow(dead_code, reason = "each crate's tests use a part of it")]
 
 use std::collections::BTreeMap;

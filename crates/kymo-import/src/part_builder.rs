@@ -2,6 +2,8 @@
 //!
 //! A format's reader defines processes and threads here, makes an [`Event`] for each record, and
 //! adds it. The events may come in any order. [`PartBuilder::finish`] sorts and stores them.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 
 use std::collections::BTreeMap;
 

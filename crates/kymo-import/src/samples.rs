@@ -1,5 +1,7 @@
 //! Imports PC samples, which are samples of a GPU's instructions. They need no sorting, so they go
 //! straight into the run.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,6 @@
 //! Helpers for unit tests: a recording in a temporary folder, and made-up ring records.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 
 use kymo_abi::record::{RecordKind, RingRecord};
 use kymo_store::{

@@ -69,7 +69,7 @@ impl<'a> Downsampler<'a> {
     ) -> Result<()> {
         self.width = width.max(1);
         self.floor = chunk.start.0.max(range_shown.from.0);
-        self.run.replay_piece(chunk, range_shown, self)
+        self.run.replay_chunk(chunk, range_shown, self)
     }
 
     fn add(&mut self, lane: (Track, usize), cell: Cell) {

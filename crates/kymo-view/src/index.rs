@@ -54,7 +54,7 @@ impl Index {
     /// Builds the index for the time `range_shown` of a run, or loads it from the cache. `progress`
     /// is called with the size of each chunk that has been read.
     pub fn of(run: &Run, range_shown: TimeRange, progress: &mut dyn FnMut(u64)) -> Result<Self> {
-        let mut chunks = run.pieces()?;
+        let mut chunks = run.indexed_chunks()?;
         chunks
             .retain(|chunk| chunk.end.0 >= range_shown.from.0 && chunk.start.0 < range_shown.to.0);
         let is_whole =

@@ -37,7 +37,7 @@ pub enum Event {
 
 /// Calls `take` for each event in a chunk.
 pub fn scan(run: &Run, chunk: &IndexedChunk, take: &mut dyn FnMut(Item)) -> Result<()> {
-    run.replay_piece(
+    run.replay_chunk(
         chunk,
         TimeRange::ALL,
         &mut Scan {

@@ -19,7 +19,8 @@ const OWNER_IS_THREAD: u32 = 0;
 
 static HAS_COMPLAINED: AtomicBool = AtomicBool::new(false);
 
-/// All zero is none.
+/// What sends one thread its signals: a perf event, or else a timer. All zero is a clock that does
+/// not run.
 pub struct Clock {
     /// The mapped page of the perf event. It keeps the event alive without a descriptor, which the
     /// program could close.
@@ -52,7 +53,7 @@ impl Clock {
         (!HAS_COMPLAINED.swap(true, Relaxed)).then_some(notice)
     }
 
-    /// Follows each signal.
+    /// Arms the clock for the next signal. Call it after each.
     pub fn rewind(&self) {
         if self.timer.get() != 0 {
             sys::set_timer(self.timer.get() - 1, PERIOD_NS as i64);

@@ -15,7 +15,8 @@ static DEFINITIONS: [AtomicUsize; NUMBERS] = [const { AtomicUsize::new(0) }; NUM
 
 static HAS_OVERFLOWED: AtomicBool = AtomicBool::new(false);
 
-/// Built-in functions have the numbers below this: their places in `DEFINITIONS`. Zero is none's.
+/// Built-in functions have the numbers below this: their places in `DEFINITIONS`. No function has
+/// zero.
 pub const NUMBERS: usize = 1 << 14;
 
 /// An object's `PyMethodDef`, if it is a built-in function.
@@ -55,7 +56,7 @@ pub fn number(definition: usize) -> Option<usize> {
 /// A new reference, or null.
 ///
 /// # Safety
-/// As for `pass`, inside `quietly`.
+/// The thread holds the GIL, `callee` is a live object, and the call is inside [`Api::quietly`].
 pub unsafe fn name(api: &Api, callee: Object) -> Object {
     // SAFETY: the caller's promise.
     unsafe { (api.attribute)(callee, c"__qualname__".as_ptr()) }

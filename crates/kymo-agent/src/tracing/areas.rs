@@ -10,13 +10,15 @@ const MAX_AREAS: usize = 1024;
 /// The trampolines of one binary.
 pub struct Area {
     pub addresses: Range<usize>,
-    /// The address of `.eh_frame_hdr`.
+    /// The address of the `.eh_frame_hdr` that describes the trampolines to unwinders.
     pub unwind_index: usize,
-    /// The start of its module, and the recorder's key for its contents.
+    /// The start of the patched binary, and the recorder's hash of the trampolines, by which equal
+    /// ones are reused.
     pub identity: [usize; 2],
 }
 
-/// The start comes first, and is zero until the rest is there.
+/// The fields of each area as words. The first is its start, which stays zero until the others are
+/// written.
 static AREAS: [[AtomicUsize; 5]; MAX_AREAS] =
     [const { [const { AtomicUsize::new(0) }; 5] }; MAX_AREAS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);

@@ -28,6 +28,7 @@ pub fn measure(bench: &Workbench) -> Result<Vec<Row>> {
     compile_cuda(bench, "lines.cu", "-o lines")?;
     let mut rows = late_start(bench)?;
     rows.push(killed_in_a_burst(bench)?);
+    // Each text is what that program prints when it runs alone.
     rows.push(neighbour(bench, "loader", "499500", 0.0)?);
     rows.push(neighbour(bench, "profiler", "[100] 101.0", 1.0)?);
     Ok(rows)

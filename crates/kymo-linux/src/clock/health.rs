@@ -84,7 +84,7 @@ impl Steadiness {
     }
 
     /// The warning for a recording in which the counter was unsteady, or had been rejected.
-    pub fn gap(&self, source: Option<ClockSource>) -> Option<String> {
+    pub fn warning(&self, source: Option<ClockSource>) -> Option<String> {
         if self.worst_jump_ns > 0.0 {
             return Some(format!(
                 "The time-stamp counter strayed from the system's clock by up to {:.1} ms, so the \
@@ -114,7 +114,7 @@ mod tests {
         };
         let mut steadiness = Steadiness::new(anchor(0), anchor(500_000));
         (1..100).for_each(|step| steadiness.add(anchor(step * 100_000_000)));
-        steadiness.gap(None).is_some()
+        steadiness.warning(None).is_some()
     }
 
     #[test]

@@ -97,8 +97,8 @@ impl TscClock {
     }
 
     /// The warning to store with a recording if the counter could not be trusted.
-    pub fn gap(&self) -> Option<String> {
-        self.steadiness.gap(ClockSource::read())
+    pub fn warning(&self) -> Option<String> {
+        self.steadiness.warning(ClockSource::read())
     }
 
     /// Adds a segment that starts where the last one ends, and reaches well past `now`.

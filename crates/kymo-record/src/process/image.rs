@@ -3,6 +3,8 @@
 //!
 //! Entries and exits concern only their own thread, and are taken ring by ring. Messages and switches of
 //! stacks can concern other threads, so those are taken in order of time across the rings.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -99,7 +99,7 @@ impl Recording {
     /// Stores the last names, and the gaps that belong to no source.
     pub fn finish(&mut self) {
         self.region_names.finish(&mut self.part);
-        if let Some(text) = self.clock.gap() {
+        if let Some(text) = self.clock.warning() {
             self.part.add_gap(Gap::new("unsteady_clock", text));
         }
         self.ring_losses.store_gaps(&mut self.part);

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crate::format::chunk::{Chunk, Kind};
 use crate::{Nanos, ProcessId, Result, Run, ThreadId, TimeRange, Visitor};
 
-/// What a piece holds.
+/// Whose events a chunk holds, and of what kind.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
@@ -19,7 +19,7 @@ pub enum ChunkContent {
     Observations(usize),
 }
 
-/// Events that can be read without any others. The pieces of a thread's regions leave no time
+/// Events that can be read without any others. The chunks of a thread's regions leave no time
 /// between them.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
@@ -44,7 +44,7 @@ impl IndexedChunk {
 
 impl Run {
     /// All of them, in the order in which they are stored.
-    pub fn pieces(&self) -> Result<Vec<IndexedChunk>> {
+    pub fn indexed_chunks(&self) -> Result<Vec<IndexedChunk>> {
         let mut all = Vec::new();
         for (index, part) in self.parts.iter().enumerate() {
             let (first, mut last_regions, mut known_until) = (all.len(), BTreeMap::new(), 0);
@@ -112,15 +112,15 @@ impl Run {
 
     /// Shows a visitor the events of one chunk. Regions that the chunk leaves open end with it, as
     /// suspended.
-    pub fn replay_piece(
+    pub fn replay_chunk(
         &self,
-        piece: &IndexedChunk,
+        indexed: &IndexedChunk,
         window: TimeRange,
         visitor: &mut impl Visitor,
     ) -> Result<()> {
         self.replay_part(
-            &self.parts[piece.part],
-            Some(piece),
+            &self.parts[indexed.part],
+            Some(indexed),
             window,
             visitor,
             &mut |_| (),

@@ -1,4 +1,6 @@
 //! The arguments of calls. Their values are stored as numbers, and get their text when read.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 #![allow(missing_docs)]
 
 use rustc_hash::FxHashMap;

@@ -3,6 +3,8 @@
 //! Ranks never exchange anything for Kymo's sake. Each numbers its own calls on a communicator, and
 //! as all ranks must make those calls in one order, the communicator's id and that number identify
 //! a collective in every part of a run.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,6 @@
 //! The encoding of GPU events. They are stored as they arrive, which is not in order of time.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 #![allow(missing_docs)]
 
 use crate::format::chunk::{Header, Kind};

@@ -2,6 +2,8 @@
 //! counter readings.
 //!
 //! Each is stored as a tag, the change in time from the one before, and its own numbers.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 #![allow(missing_docs)]
 
 use crate::format::chunk::{Header, Kind};

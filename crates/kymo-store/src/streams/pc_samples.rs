@@ -2,6 +2,8 @@
 //!
 //! Each is stored as the change in time from the one before, nine numbers, its flags, and what
 //! those announce.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 #![allow(missing_docs)]
 
 use serde::{Deserialize, Serialize};

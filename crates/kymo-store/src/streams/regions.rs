@@ -3,6 +3,8 @@
 //!
 //! A chunk starts with the regions that are open: their number, then a name and an age for each.
 //! Each event is `nanoseconds since the last << 2 | code`, and for some codes one more number.
+//!
+//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 
 use crate::format::chunk::{Header, Kind};
 use crate::{Ending, NameId, Nanos, Note, PartWriter, Region, ThreadId, varint};

@@ -30,8 +30,9 @@ const WORK: [u32; 4] = [
 /// These are needed between windows too, to know the devices and the memory in use.
 const ALWAYS: [u32; 2] = [kind::DEVICE, kind::MEMORY];
 
-/// The last [`Mode`], or zero. Only `cuptiFinalize` removes its traces from CUPTI.
-static TRACES: AtomicU32 = AtomicU32::new(0);
+/// The last [`Mode`] in which Kymo held CUPTI, or zero. Only `cuptiFinalize` undoes what that has
+/// set up.
+static LAST_MODE: AtomicU32 = AtomicU32::new(0);
 static WANTS_HANDOVER: AtomicBool = AtomicBool::new(false);
 static WANTS_RESET: AtomicBool = AtomicBool::new(false);
 /// The [`RecordingState`] that the recorder knows.
@@ -62,7 +63,7 @@ pub fn hand_over(would_disturb: impl Fn(Mode) -> bool) {
         // The mode is read first, as the traces are set before it is cleared.
         let is_held = mode().is_some();
         let needs_reset =
-            Mode::load(&TRACES).is_some_and(&would_disturb) && !other_tools::has_subscriber();
+            Mode::load(&LAST_MODE).is_some_and(&would_disturb) && !other_tools::has_subscriber();
         let is_in_the_way = is_held || needs_reset;
         // A forked child has no flushing thread, and cannot use its parent's CUDA either.
         let is_served =
@@ -131,7 +132,7 @@ fn resume(cupti: &Cupti, mode: Mode, calls: u64) -> bool {
 }
 
 fn set_up(cupti: &Cupti, mode: Mode) -> Result<(), u32> {
-    TRACES.store(mode as u32, SeqCst);
+    LAST_MODE.store(mode as u32, SeqCst);
     if mode == Mode::Shared {
         return cupti.set_up_shared(SYSTEM_THREAD_IDS, buffers::lend, buffers::forward_v2);
     }
@@ -258,11 +259,11 @@ impl Rounds {
             release(cupti);
         }
         if WANTS_RESET.swap(false, SeqCst)
-            && let Some(traces) = Mode::load(&TRACES)
+            && let Some(traces) = Mode::load(&LAST_MODE)
         {
             callbacks::finalize(cupti, traces);
             other_tools::note_reset();
-            TRACES.store(0, SeqCst);
+            LAST_MODE.store(0, SeqCst);
         }
         (self.is_switched_on, self.earlier_calls) = (false, None);
     }
