@@ -80,7 +80,7 @@ unsafe fn extra(api: &Api, code: Object, index: &AtomicIsize) -> Option<Object> 
 }
 
 /// # Safety
-/// As for `extra`.
+/// The thread holds the GIL, and `code` is a code object.
 unsafe fn qualified_name(api: &Api, code: Object) -> Object {
     // SAFETY: the caller's promise.
     unsafe { extra(api, code, &NAME_INDEX).unwrap_or_else(|| field(code, api.layout.code_name())) }
@@ -90,7 +90,7 @@ unsafe fn qualified_name(api: &Api, code: Object) -> Object {
 /// first.
 ///
 /// # Safety
-/// As for `extra`, inside `quietly`.
+/// The thread holds the GIL, `code` is a code object, and the call is inside [`Api::quietly`].
 unsafe fn qualify_children(api: &Api, code: Object) -> Option<()> {
     // SAFETY: the caller's promise. Each new name belongs to its code object.
     unsafe {
@@ -119,7 +119,7 @@ unsafe fn qualify_children(api: &Api, code: Object) -> Option<()> {
 
 impl Function {
     /// # Safety
-    /// As for `extra`.
+    /// The thread holds the GIL, and `code` is a code object.
     #[inline(always)]
     pub unsafe fn of_code(api: &Api, code: Object) -> Self {
         // SAFETY: the caller's promise.
