@@ -18,7 +18,7 @@ pub struct Flag {
     /// The settings that it stands for, or `!` if it has no effect, or nothing if its tool reads
     /// it.
     pub effect: &'static str,
-    /// With `!`, the reason.
+    /// The flag's help, or for one without effect the reason.
     pub help: &'static str,
 }
 

@@ -33,7 +33,7 @@ pub struct Trace<'a> {
     lanes: Lanes,
     levels: CounterLevels,
     frames: StackTree<'a>,
-    /// Those of the next call.
+    /// The arguments of the GPU call that comes next.
     arguments: Map<String, Value>,
 }
 
@@ -216,7 +216,6 @@ impl Visitor for Trace<'_> {
         );
     }
 
-    /// The arguments of the GPU call that comes next.
     fn arguments(&mut self, arguments: Arguments) {
         for (parameter, value) in arguments.texts(self.run) {
             self.arguments.insert(parameter.name.clone(), value.into());

@@ -10,9 +10,9 @@ use std::path::Path;
 
 pub use framing::{pack_run, ring_item};
 use kymo_gpu::{Definitions, Formulas};
-use kymo_import::validation::Rules;
 use kymo_import::{Import, ImportOptions};
 use kymo_patch::{Coverage, Label, Selection};
+use kymo_query::validation::Rules;
 use kymo_store::{Anchor, Destination, Host, PartWriter};
 use tempfile::TempDir;
 

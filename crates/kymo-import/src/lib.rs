@@ -3,7 +3,7 @@
 //!
 //! `discovery` decides which files to read. Each format's reader then passes its events, in any
 //! order, to a `PartBuilder`. That sorts them on disk, finds how they nest, and writes one *part*
-//! of the run. [`query`] and [`validation`] work on a rocpd database without importing it.
+//! of the run.
 
 mod chrome;
 mod csv;
@@ -17,13 +17,10 @@ mod nesting;
 mod options;
 mod part_builder;
 mod parts;
-pub mod query;
 mod rocpd;
 mod samples;
-mod sqlite;
 mod staging;
 mod tool_json;
-pub mod validation;
 
 use std::path::{Path, PathBuf};
 

@@ -183,7 +183,7 @@ struct Layout<'a> {
     rows: usize,
     /// The slices that the next cell may prolong, the outermost first.
     open: Vec<OpenSlice>,
-    /// By row, whether its last slice stands for narrow ones.
+    /// Whether the last slice of each row stands for narrow ones.
     crowded: Vec<bool>,
 }
 

@@ -43,7 +43,7 @@ pub struct Trace<'a> {
     unordered: Sequence,
     stacks: interned_stacks::InternedStacks,
     levels: CounterLevels,
-    /// Those of the next call.
+    /// The names and values of the arguments of the GPU call that comes next.
     arguments: Vec<(String, String)>,
 }
 
@@ -299,7 +299,6 @@ impl Visitor for Trace<'_> {
         sequence.end(&mut self.out, elapsed, |out| ending(out, region));
     }
 
-    /// The names and values of the arguments of the GPU call that comes next.
     fn arguments(&mut self, arguments: Arguments) {
         self.arguments.extend(
             arguments

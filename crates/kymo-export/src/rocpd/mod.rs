@@ -218,7 +218,6 @@ impl Visitor for Database<'_> {
         }
     }
 
-    /// The arguments of the call that is written next.
     fn arguments(&mut self, arguments: Arguments) {
         self.counts
             .extend(arguments.counts().map(|(name, value)| (name.into(), value)));

@@ -134,7 +134,8 @@ struct Reader<'a> {
     labels: FxHashMap<(String, Option<String>), String>,
     /// The spans that have begun and not ended.
     begun: BTreeMap<Pairing, Vec<Event>>,
-    /// torch.profiler gives GPU work the number of its device as a process.
+    /// The process that has launched the GPU work. torch.profiler gives that work the number of its
+    /// device as a pid.
     host_process: Option<ProcessId>,
     is_host_known: bool,
     last_time: u64,
@@ -160,8 +161,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The process that has launched the GPU work. torch.profiler gives that work the number of its
-    /// device as a pid.
+    /// The process that has launched the GPU work, which is defined now if it is not known yet.
     fn host_process(&mut self) -> ProcessId {
         *self
             .host_process

@@ -50,7 +50,7 @@ fn open(path: &Path) -> Result<Connection> {
         OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI,
     )?;
     connection.execute_batch("PRAGMA trusted_schema = OFF")?;
-    crate::sqlite::check_schema(&connection)?;
+    kymo_query::sqlite::check_schema(&connection)?;
     Ok(connection)
 }
 

@@ -42,7 +42,7 @@ impl Tables<'_> {
                     "it lacks the table {table}"
                 )));
             }
-            let table = crate::sqlite::identifier(&table);
+            let table = kymo_query::sqlite::identifier(&table);
             text += &if rest.starts_with(']') {
                 table
             } else {

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use kymo_export::{CsvText, Format, TemporaryFolder};
-use kymo_import::query::{self, RowSink};
+use kymo_query::query::{self, RowSink};
 use kymo_report::query::{RowFormat, RowPrinter};
 use kymo_report::reading::{progress, warn_of_damage};
 use kymo_report::terminal::{Usage, unless_closed};

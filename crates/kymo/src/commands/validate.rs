@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Error, ensure};
 use kymo_devices::metrics::offered_metrics;
-use kymo_import::validation::{self, Rules, Verdict};
+use kymo_query::validation::{self, Rules, Verdict};
 use kymo_record::Exit;
 use kymo_report::terminal::{print, printable, say};
 

@@ -88,7 +88,7 @@ pub enum Comparison {
 impl Rules {
     /// Reads a file. An error names it, and the line if there is one.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let text = kymo_store::text::read_text(path, MAX_BYTES).map_err(|error| {
+        let text = kymo_input::text::read_text(path, MAX_BYTES).map_err(|error| {
             format!("cannot read the rules {path:?}: {error}. Name a file with -r")
         })?;
         serde_json::from_str(&text).map_err(|error| {
