@@ -41,7 +41,7 @@ pub struct Database<'a> {
     written: written::Written,
     /// The id and the JSON of the few events that have `extdata`.
     notes: Vec<(i64, String)>,
-    /// The name, the type and the value of each of the next call.
+    /// The arguments of the call that is written next.
     arguments: Vec<Argument>,
     /// The names and values of the counters of the dispatch that comes next.
     counts: Vec<(String, f64)>,
