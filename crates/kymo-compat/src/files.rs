@@ -115,7 +115,7 @@ impl Text {
     }
 }
 
-/// The same value, with all keys trimmed and in lower case.
+/// Trims all keys of a JSON value, at any depth, and puts them in lower case.
 pub fn with_plain_keys(value: Value) -> Value {
     match value {
         Value::Object(all) => all
@@ -127,7 +127,8 @@ pub fn with_plain_keys(value: Value) -> Value {
     }
 }
 
-/// The same value, with anything that looks like a secret masked, as it is in a stored recording.
+/// Masks anything that looks like a secret in the texts of a JSON value, as a stored recording
+/// does.
 pub fn masked(value: Value) -> Value {
     match value {
         Value::Object(all) => all

@@ -36,11 +36,11 @@ pub use model::ids::*;
 pub use model::names::{Declaration, Name, path_tail};
 pub use model::rank_set::{RankSet, rank_list};
 pub use model::stacks::{Frame, FrameKind, Location, Stack, Stacks};
-pub use model::time::{Nanos, Ticks};
+pub use model::time::{Nanos, Ticks, TimeRange};
 pub use read::chunk_index::{ChunkContent, IndexedChunk};
 pub use read::part::{IdMap, Part};
 pub use read::ranks::Launch;
-pub use read::replay::TimeRange;
+
 pub use read::run::{Purpose, Run};
 pub use read::visitor::{Observer, Visitor};
 pub use read::within::{TimeFilter, TimeRangeSet};

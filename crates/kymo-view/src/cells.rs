@@ -92,7 +92,7 @@ pub fn add(lane: &mut Vec<Cell>, cell: Cell, width: u64) {
     }
 }
 
-/// The same cells at the coarser resolution `width`.
+/// Merges the cells of a row to the coarser resolution `width`.
 pub fn coarsened(cells: &[Cell], width: u64) -> Vec<Cell> {
     let mut lane = Vec::new();
     for cell in cells {

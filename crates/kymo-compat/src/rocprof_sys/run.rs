@@ -35,14 +35,14 @@ const OUTPUT_FORMATS: [(&str, &str); 6] = [
     ("TREE_OUTPUT", "json"),
     ("TEXT_OUTPUT", "text txt"),
 ];
-/// The same list for `--profile-format`.
+/// Each setting that `--profile-format` decides, and the value of the flag that turns it on.
 const PROFILE_FORMATS: [(&str, &str); 4] = [
     ("TEXT_OUTPUT", "text"),
     ("JSON_OUTPUT", "json"),
     ("TREE_OUTPUT", "json"),
     ("COUT_OUTPUT", "console"),
 ];
-/// The same list for `--parallel`.
+/// Each setting that `--parallel` decides, and the value of the flag that turns it on.
 const RUNTIMES: [(&str, &str); 4] = [
     ("USE_MPIP", "mpi"),
     ("USE_OMPT", "openmp"),

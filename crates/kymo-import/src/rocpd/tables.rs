@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{ImportError, Result};
 
-/// With `R` as a table of work, these joins give each row's event, and that event's category and
-/// arguments.
+/// The SQL joins that add each row's event, with its category and arguments, to a table of work
+/// that the query calls `R`.
 pub const EVENT: &str = "LEFT JOIN {event} E ON E.id = R.event_id LEFT JOIN {string} C ON C.id = E.category_id
     LEFT JOIN (SELECT event_id, json_group_array(json_array(type, name, IFNULL(value, '') || '') ORDER BY position) AS list
         FROM {arg} GROUP BY event_id) A ON A.event_id = R.event_id";

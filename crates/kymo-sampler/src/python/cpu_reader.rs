@@ -128,7 +128,9 @@ struct Wakes {
 
 /// How the reading of one sample went, by the [`Snapshot`] that it gave.
 struct Reading {
-    has_all_frames: bool,
+    /// Whether the innermost frames were read, and not only the outer ones.
+    has_inner_frames: bool,
+    /// Whether the reading was late, but found the thread's native stack as the sample had it.
     is_late_but_unmoved: bool,
 }
 
@@ -243,7 +245,7 @@ impl Reader {
             tracing::debug!(
                 cpu = self.cpu,
                 should_preempt,
-                "a Python reader changes its way"
+                "a Python reader switches between pre-empting and following"
             );
             self.listen();
         }
@@ -274,7 +276,7 @@ impl Reader {
             // The thread stands still until the interrupt returns. A wake-up takes that long and
             // then a second interrupt and a switch, so half of its time is a safe bound.
             let reading = self.serve(sample, sample.time + self.wakes.fastest_ns / 2);
-            recent = recent << 1 | u128::from(is_late || !reading.has_all_frames);
+            recent = recent << 1 | u128::from(is_late || !reading.has_inner_frames);
             served = served.saturating_add(1);
         }
         self.samples.steady_count = 0;
@@ -318,7 +320,7 @@ impl Reader {
             self.frames
                 .snapshot(&self.shared, &self.samples.preview, sample, still_until);
         let reading = Reading {
-            has_all_frames: snapshot.as_ref().is_some_and(Snapshot::has_inner_frames),
+            has_inner_frames: snapshot.as_ref().is_some_and(Snapshot::has_inner_frames),
             is_late_but_unmoved: snapshot.as_ref().is_some_and(Snapshot::is_late_but_unmoved),
         };
         if let Some(snapshot) = snapshot {

@@ -205,6 +205,23 @@ impl From<Nanos> for Duration {
     }
 }
 
+/// The span of time to read. Events that cross its ends are clipped.
+#[derive(Clone, Copy, Debug)]
+pub struct TimeRange {
+    /// The first instant inside.
+    pub from: Nanos,
+    /// The first instant after.
+    pub to: Nanos,
+}
+
+impl TimeRange {
+    /// All of a run.
+    pub const ALL: Self = Self {
+        from: Nanos::ZERO,
+        to: Nanos::MAX,
+    };
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

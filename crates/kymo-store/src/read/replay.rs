@@ -16,25 +16,8 @@ use crate::streams::regions::{self, Extra, Open};
 use crate::streams::{collectives, gpu_stream, observations, pc_samples};
 use crate::{
     Alignment, Arguments, Ending, Error, IndexedChunk, Nanos, Observation, Observer, Owner,
-    ProcessId, Reading, Region, Result, Run, Sample, StateSpan, ThreadId, Visitor,
+    ProcessId, Reading, Region, Result, Run, Sample, StateSpan, ThreadId, TimeRange, Visitor,
 };
-
-/// The span of time to read. Events that cross its ends are clipped.
-#[derive(Clone, Copy, Debug)]
-pub struct TimeRange {
-    /// The first instant inside.
-    pub from: Nanos,
-    /// The first instant after.
-    pub to: Nanos,
-}
-
-impl TimeRange {
-    /// All of a run.
-    pub const ALL: Self = Self {
-        from: Nanos::ZERO,
-        to: Nanos::MAX,
-    };
-}
 
 impl Run {
     /// Shows an observer the samples, thread states and counters in a time range. Other events are
