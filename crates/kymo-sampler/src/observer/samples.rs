@@ -134,9 +134,11 @@ impl Observer {
         }
         self.unwinder.live.is_refused |= self.readers.is_refused();
 
-        let unwound =
-            self.unwinder
-                .intern_sample(&reach, python_frames, &mut thread.fallback_frames);
+        let unwound = self.unwinder.intern_sample(
+            &reach,
+            python_frames,
+            &mut thread.fallback_frames.borrow_mut(),
+        );
         process.samples += 1;
         process.truncated_samples += u64::from(!unwound.is_whole);
         Some((unwound, may_be_in_python))

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::frame_reader::FrameReader;
+use super::frame_reader::{FrameReader, Standstill};
 use super::recent_samples::{LatestSample, RecentSamples, SLACK_NS};
 use super::shared::Shared;
 use super::snapshot::Snapshot;
@@ -194,12 +194,12 @@ impl Reader {
             .off_since
             .map_or(delay, |since| since.saturating_sub(sample.time));
         let is_prompt = !sample.has_blocked && ran_on < PROMPT_NS && delay < MIGRATION_NS;
-        let still_until = if self.is_preempting && is_prompt {
-            u64::MAX
+        let standstill = if self.is_preempting && is_prompt {
+            Standstill::Preempted
         } else {
-            0
+            Standstill::Over
         };
-        let reading = self.serve(sample, still_until);
+        let reading = self.serve(sample, standstill);
         let has_preempted = self.is_preempting && (is_prompt || reading.is_late_but_unmoved);
         if has_preempted {
             // The way back to the thread takes about as long as the way here.
@@ -275,7 +275,8 @@ impl Reader {
             let is_late = clock::now() > sample.time + PROMPT_NS;
             // The thread stands still until the interrupt returns. A wake-up takes that long and
             // then a second interrupt and a switch, so half of its time is a safe bound.
-            let reading = self.serve(sample, sample.time + self.wakes.fastest_ns / 2);
+            let standstill = Standstill::Until(sample.time + self.wakes.fastest_ns / 2);
+            let reading = self.serve(sample, standstill);
             recent = recent << 1 | u128::from(is_late || !reading.has_inner_frames);
             served = served.saturating_add(1);
         }
@@ -314,11 +315,11 @@ impl Reader {
         None
     }
 
-    /// Takes a sample's snapshot. The thread stands still until the time `still_until`.
-    fn serve(&mut self, sample: LatestSample, still_until: u64) -> Reading {
+    /// Takes a sample's snapshot, and hands it to the sampler.
+    fn serve(&mut self, sample: LatestSample, standstill: Standstill) -> Reading {
         let snapshot =
             self.frames
-                .snapshot(&self.shared, &self.samples.preview, sample, still_until);
+                .snapshot(&self.shared, &self.samples.preview, sample, standstill);
         let reading = Reading {
             has_inner_frames: snapshot.as_ref().is_some_and(Snapshot::has_inner_frames),
             is_late_but_unmoved: snapshot.as_ref().is_some_and(Snapshot::is_late_but_unmoved),

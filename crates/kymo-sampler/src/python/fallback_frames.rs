@@ -1,7 +1,7 @@
 //! Python frames for the few samples whose own were not read in time.
 //!
 //! Such a sample gets the frames of the thread's last confirmed sample in the same native call.
-//! Over many samples that gives each caller its due share. The stack is marked all the same.
+//! A short thread also gets those of its siblings. Over many samples that gives each caller its due share. The stack is marked all the same.
 
 use std::hash::{Hash, Hasher};
 

@@ -21,6 +21,27 @@ const EVIDENCE_BYTES: usize = 32 << 10;
 const SLIP_CHECK_BYTES: usize = 2048;
 const MAX_HEAPS: usize = 64;
 
+/// For how long a sampled thread stands still, so that its frames stay those of the sample.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standstill {
+    /// The reader has taken the thread's CPU, and keeps it until the reading is done.
+    Preempted,
+    /// The thread is in the sample's interrupt at least until this time.
+    Until(u64),
+    /// The thread may have run on already.
+    Over,
+}
+
+impl Standstill {
+    fn lasts_until(self, time: u64) -> bool {
+        match self {
+            Self::Preempted => true,
+            Self::Until(end) => time <= end,
+            Self::Over => false,
+        }
+    }
+}
+
 /// Takes the snapshots of one CPU.
 #[derive(Default)]
 pub struct FrameReader {
@@ -37,14 +58,13 @@ impl FrameReader {
         }
     }
 
-    /// Reads a sample's Python frames. Its thread stands still until the time `still_until`, and
-    /// `preview` is at that sample.
+    /// Reads a sample's Python frames. `preview` is at that sample.
     pub fn snapshot(
         &mut self,
         shared: &Shared,
         preview: &Preview,
         sample: LatestSample,
-        still_until: u64,
+        standstill: Standstill,
     ) -> Option<Snapshot> {
         let (python, tid) = (shared.interpreter_of(sample.task.pid)?, sample.task.tid);
         if self.heaps.len() >= MAX_HEAPS && !self.heaps.contains_key(&tid) {
@@ -61,10 +81,10 @@ impl FrameReader {
             shared.is_refused.store(true, Relaxed);
         }
         let (mut chain, mut delay) = (chain?, None);
-        let was_preempted = still_until == u64::MAX;
+        let was_preempted = standstill == Standstill::Preempted;
         let has_slipped =
             was_preempted && !python.evaluates(sample.pc) && has_stack_changed(preview, sample);
-        if heap.read_at > still_until || has_slipped {
+        if !standstill.lasts_until(heap.read_at) || has_slipped {
             let ran_on_ns = sample.ran_on_until(heap.read_at);
             // The thread may have been changing its frames, so only those count that a second
             // reading has too. The native stack is of use only if that is so for all of them.

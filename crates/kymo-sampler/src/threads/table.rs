@@ -45,13 +45,14 @@ pub struct Thread {
     pub is_chosen: bool,
     pub states: States,
     pub deep_stack: DeepStack,
-    pub fallback_frames: FallbackFrames,
+    /// A short thread shares these with its siblings, as it has too few samples to fill its own.
+    pub fallback_frames: Rc<RefCell<FallbackFrames>>,
     pub counters: Option<ThreadCounters>,
     started: u64,
     /// The thread that started it, which may be in another process.
     parent: Option<u32>,
-    /// The wait stacks that the threads which it starts share.
-    childrens_stacks: Option<Rc<RefCell<WaitStacks>>>,
+    /// What the threads that it starts share with each other.
+    for_children: Option<SiblingStacks>,
     /// How its samples compare with its CPU time, if it is time that is sampled.
     time: Option<ThreadTime>,
     /// Its running time, as far as [`Threads::activity`] has it.
@@ -64,6 +65,13 @@ pub struct Thread {
     totals_read_at: u64,
     /// Whether it is in [`Threads::active`].
     is_active: bool,
+}
+
+/// The stacks that stand in for unread ones, in all threads that one parent has started.
+#[derive(Clone, Default)]
+struct SiblingStacks {
+    waits: Rc<RefCell<WaitStacks>>,
+    python: Rc<RefCell<FallbackFrames>>,
 }
 
 /// What is known of a thread when it is first seen. The fields are as in [`Thread`].
@@ -158,9 +166,9 @@ impl Threads {
             parent,
             time,
         } = new;
-        let (mut sibling_stacks, mut lifetime) = (Rc::default(), None);
+        let (mut siblings, mut lifetime) = (SiblingStacks::default(), None);
         if let Some(parent) = parent.and_then(|tid| self.all.get_mut(&tid)) {
-            sibling_stacks = parent.childrens_stacks.get_or_insert_default().clone();
+            siblings = parent.for_children.get_or_insert_default().clone();
             let own = parent.young.as_ref().map(|young| &young.lifetime);
             let clocks = self.child_clocks.as_mut();
             lifetime = clocks.and_then(|clocks| clocks.inherit(parent.task.tid, own, time));
@@ -170,13 +178,17 @@ impl Threads {
             number,
             name,
             is_chosen,
-            states: States::new(task.tid, parent.is_some(), sibling_stacks),
+            states: States::new(task.tid, parent.is_some(), siblings.waits),
             deep_stack: DeepStack::default(),
-            fallback_frames: FallbackFrames::default(),
+            fallback_frames: if lifetime.is_some() {
+                siblings.python
+            } else {
+                Rc::default()
+            },
             counters,
             started: time,
             parent,
-            childrens_stacks: None,
+            for_children: None,
             time: self.cpu_time.as_mut().map(CpuTime::add_thread),
             running_ns: 0,
             young: lifetime.map(YoungThread::new),
@@ -249,7 +261,7 @@ impl Threads {
             .is_some_and(|young| young.is_young(cpu, time, usual));
         let is_kept = match (perf::is_child_clock(period), &mut thread.young) {
             (false, _) => {
-                let burst = (!self.is_summarising).then_some(&thread.burst);
+                let burst = (!self.is_summarising).then_some(&mut thread.burst);
                 let sample = WakeSample {
                     time,
                     period: usual,
@@ -267,6 +279,10 @@ impl Threads {
                     .lifetime
                     .wasted_samples
                     .update(|count| count.saturating_add(1));
+                // The thread has outlived its youth, and may run other code than its siblings.
+                if Rc::strong_count(&thread.fallback_frames) > 1 {
+                    thread.fallback_frames = Rc::default();
+                }
                 false
             }
             (true, None) => false,

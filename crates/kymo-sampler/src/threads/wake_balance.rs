@@ -3,19 +3,20 @@
 //! A clock that expires while its thread is being switched fires soon after the thread next runs,
 //! and in a virtual machine that can be put off again until a long burst comes. Such a sample
 //! belongs to the switch, but has the stack of whatever follows the wait. It cannot be told from
-//! its neighbours, but the records of switches give the time that was spent at each distance from a
-//! wake-up. Samples beyond that are dropped, and their time then shows as not sampled.
+//! its neighbours, but the records of switches tell two things:
+//!
+//! - **How many** such samples there are: those beyond what the threads' running time is worth.
+//! - **Where** they fall: at the distances from a wake-up that have more samples than time.
+//!
+//! That many are dropped at those distances, and their time then shows as not sampled.
 
 use kymo_store::ThreadState;
 
 /// The time after a wake-up is divided into this many steps of this length.
 const STEPS: usize = 16;
 const STEP_NS: u64 = 16_000;
-/// Samples are dropped only if all steps together have had this many times their due. Even a fair
-/// clock is a few percent ahead early in a burst, as no sample falls into another one's interrupt.
-const SURPLUS_FACTOR: f64 = 1.1;
 /// The most that a clock runs during one wait's two switches, even in a virtual machine. Only that
-/// time can have put samples off, so a larger surplus is chance.
+/// time can have put samples off, so a larger surplus has another cause.
 const MAX_SWITCH_NS: u64 = 20_000;
 
 /// A thread's running time since it last woke. A pre-emption does not end a burst.
@@ -24,12 +25,6 @@ pub struct Burst {
     /// `None` until the thread has been seen to wait.
     ran_ns: Option<u64>,
     running_since: Option<u64>,
-}
-
-impl Burst {
-    fn length_at(&self, time: u64) -> Option<u64> {
-        Some(self.ran_ns? + time.saturating_sub(self.running_since?))
-    }
 }
 
 /// A sample that may have been put off by a switch.
@@ -53,10 +48,11 @@ struct Step {
 #[derive(Default)]
 pub struct WakeBalance {
     steps: [Step; STEPS],
-    /// The samples in all steps, with those that were dropped.
+    /// The samples in all bursts, with those after the last step and those that were dropped.
     seen_samples: u64,
     dropped_samples: u64,
     waits: u64,
+    preemptions: u64,
     /// The length of all bursts, with their time after the last step.
     burst_ns: u64,
 }
@@ -64,20 +60,29 @@ pub struct WakeBalance {
 impl WakeBalance {
     /// Takes in a thread's change of state. `None` stands for a state that will not be known.
     pub fn switch(&mut self, burst: &mut Burst, state: Option<ThreadState>, time: u64) {
-        if let Some((from, to)) = burst.ran_ns.zip(burst.length_at(time)) {
-            self.add_running_time(from, to);
-            self.burst_ns += to - from;
-            burst.ran_ns = Some(to);
-        }
+        self.advance(burst, time);
         burst.running_since = (state == Some(ThreadState::Running)).then_some(time);
         match state {
             Some(ThreadState::Blocked) => {
                 burst.ran_ns = Some(0);
                 self.waits += 1;
             }
-            Some(ThreadState::Running | ThreadState::Preempted) => {}
+            Some(ThreadState::Preempted) => self.preemptions += u64::from(burst.ran_ns.is_some()),
+            Some(ThreadState::Running) => {}
             None => burst.ran_ns = None,
         }
+    }
+
+    /// Counts the running time of a burst up to `time`. Returns the burst's length, unless its
+    /// thread is not running or its start is unknown.
+    fn advance(&mut self, burst: &mut Burst, time: u64) -> Option<u64> {
+        let (from, since) = (burst.ran_ns?, burst.running_since?);
+        let to = from + time.saturating_sub(since);
+        self.add_running_time(from, to);
+        self.burst_ns += to - from;
+        burst.ran_ns = Some(to);
+        burst.running_since = Some(time.max(since));
+        Some(to)
     }
 
     fn add_running_time(&mut self, mut from: u64, to: u64) {
@@ -97,42 +102,37 @@ impl WakeBalance {
     }
 
     /// Whether to keep a sample that was taken in this burst.
-    pub fn admits(&mut self, burst: &Burst, sample: WakeSample) -> bool {
-        let WakeSample {
-            time,
-            period,
-            is_in_kernel,
-        } = sample;
-        let index = burst
-            .length_at(time)
-            .map(|length| (length / STEP_NS) as usize);
-        let Some(index) = index.filter(|index| *index < STEPS) else {
+    pub fn admits(&mut self, burst: &mut Burst, sample: WakeSample) -> bool {
+        let Some(length) = self.advance(burst, sample.time) else {
             return true;
         };
         self.seen_samples += 1;
-        let has_surplus = self.has_surplus(period);
-        let step = &mut self.steps[index];
-        // Chance alone moves a count by its root.
-        let due = step.running_ns as f64 / period as f64;
-        let is_due = step.kept_samples as f64 <= due + due.sqrt();
         // A thread that is still in the kernel has the stack of its wait, to which the switch belongs.
-        let is_kept = is_due || !has_surplus || is_in_kernel;
-        step.kept_samples += u64::from(is_kept);
-        self.dropped_samples += u64::from(!is_kept);
-        is_kept
+        let may_drop = !sample.is_in_kernel && self.has_surplus(sample.period);
+        if let Some(step) = self.steps.get_mut((length / STEP_NS) as usize) {
+            // Chance alone moves a count by its root.
+            let due = step.running_ns as f64 / sample.period as f64;
+            if may_drop && step.kept_samples as f64 > due + due.sqrt() {
+                self.dropped_samples += 1;
+                return false;
+            }
+            step.kept_samples += 1;
+        }
+        true
     }
 
+    /// Whether the switches of waits have caused more samples than have been dropped.
+    ///
+    /// The steps alone cannot tell. A sample's own interrupt counts as running time, but no other
+    /// sample can fall into it. So even a fair clock is ahead in the steps where short bursts end.
     fn has_surplus(&self, period: u64) -> bool {
-        let running_ns: u64 = self.steps.iter().map(|step| step.running_ns).sum();
-        let due = running_ns as f64 / period as f64;
-        // Bursts that last about a period are sampled at nearly the same point many times in a row.
-        // That evens out by itself, and switches are only a small part of such a program's time.
-        let are_bursts_short = running_ns > self.burst_ns / 3 * 2;
-        let could_be_of_switches =
-            (self.dropped_samples + 1) * period <= self.waits * MAX_SWITCH_NS;
-        are_bursts_short
-            && could_be_of_switches
-            && self.seen_samples as f64 > SURPLUS_FACTOR * due + due.sqrt() + 1.0
+        // The clocks run during switches, which the bursts leave out.
+        let switching_ns = (self.seen_samples * period).saturating_sub(self.burst_ns);
+        // The switches of a pre-emption are part of the code that it interrupts, so their samples
+        // are in the right place.
+        let ns_per_switch = switching_ns / (self.waits + self.preemptions).max(1);
+        let misplaced_ns = self.waits * ns_per_switch.min(MAX_SWITCH_NS);
+        (self.dropped_samples + 1) * period <= misplaced_ns
     }
 }
 
@@ -158,7 +158,7 @@ mod tests {
                     period: PERIOD,
                     is_in_kernel,
                 };
-                kept.extend(balance.admits(&burst, sample).then_some(moment));
+                kept.extend(balance.admits(&mut burst, sample).then_some(moment));
             }
             balance.switch(&mut burst, Some(ThreadState::Blocked), start + BURST_NS);
         }
@@ -179,6 +179,7 @@ mod tests {
     fn piling_samples(number: u64) -> Vec<u64> {
         let mut moments = fair_sample(number);
         moments.extend(number.is_multiple_of(50).then_some(60_000));
+        moments.sort_unstable();
         moments
     }
 
@@ -198,9 +199,49 @@ mod tests {
                 period: PERIOD,
                 is_in_kernel: false,
             };
-            assert!(balance.admits(&burst, sample));
+            assert!(balance.admits(&mut burst, sample));
             balance.switch(&mut burst, Some(ThreadState::Blocked), start + PERIOD);
         }
+    }
+
+    /// Runs bursts of 40 µs. A fair clock samples every 20th, and the sample's interrupt makes that
+    /// burst longer, as it does in a virtual machine.
+    #[test]
+    fn samples_are_kept_if_only_their_own_interrupts_lack_samples() {
+        const INTERRUPT_NS: u64 = 200_000;
+        let (mut balance, mut burst) = (WakeBalance::default(), Burst::default());
+        for number in 0..200_000 {
+            let start = number * PERIOD;
+            let mut length = 40_000;
+            balance.switch(&mut burst, Some(ThreadState::Running), start);
+            if number % 20 == 19 {
+                let part = (number as f64 * random::GOLDEN).fract();
+                let sample = WakeSample {
+                    time: start + (part * length as f64) as u64,
+                    period: PERIOD,
+                    is_in_kernel: false,
+                };
+                balance.admits(&mut burst, sample);
+                length += INTERRUPT_NS;
+            }
+            balance.switch(&mut burst, Some(ThreadState::Blocked), start + length);
+        }
+        assert_eq!(balance.dropped_samples, 0);
+    }
+
+    #[test]
+    fn the_surplus_that_preemptions_cause_is_kept() {
+        let mut balance = WakeBalance {
+            seen_samples: 1040,
+            burst_ns: 1000 * PERIOD,
+            waits: 3000,
+            preemptions: 1000,
+            dropped_samples: 29,
+            ..WakeBalance::default()
+        };
+        assert!(balance.has_surplus(PERIOD));
+        balance.dropped_samples += 1;
+        assert!(!balance.has_surplus(PERIOD));
     }
 
     #[test]
