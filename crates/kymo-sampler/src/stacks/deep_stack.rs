@@ -4,6 +4,10 @@
 //! milliseconds after the sample, if that still holds the sample's outermost frames. Failing that, they
 //! are taken from an earlier stack of the thread. They may have changed all the same, so the caller
 //! marks such a stack.
+//!
+//! A thread that has returned from its deep calls leaves their frames behind in memory, and its later
+//! calls overwrite only the outer ones. Reading those gives a stack that never was. So a reading that
+//! departs from the earlier stack in an unlikely way counts only once a later sample leads to it too.
 
 use kymo_linux::clock;
 use kymo_symbols::StackMemory;
@@ -23,13 +27,23 @@ pub struct DeepStack {
     steps: Vec<Step>,
     /// When the outer frames were read.
     read_at: u64,
+    /// The last reading that was set aside as unlikely.
+    doubt: Option<Doubt>,
+}
+
+/// An unlikely reading of the outer frames.
+#[derive(Clone, Copy)]
+struct Doubt {
+    /// Its first frame that the earlier stack does not have, or its last one if it ends early.
+    frame: Step,
+    read_at: u64,
 }
 
 impl DeepStack {
     /// Adds the outer frames to a walk that has used up the copy of a sample taken at `time`.
     /// Returns whether that worked.
     pub fn complete(&mut self, walk: &mut Walk, live: &mut LiveMemory, time: u64) -> bool {
-        // StackMemory that was read after the sample is closer to it in time than a new read would be.
+        // Memory that was read after the sample is closer to it in time than a new read would be.
         if self.read_at >= time && self.splice_onto(walk.steps) {
             return true;
         }
@@ -37,13 +51,56 @@ impl DeepStack {
         let outermost = &walk.steps[sampled.saturating_sub(OVERLAP)..];
         let mut return_slots = outermost.iter().filter_map(Step::return_slot);
         let is_intact = return_slots.all(|slot| live.word(slot.address) == Some(slot.value));
-        if is_intact && (walk.run(live) || walk.has_passed_main()) {
+        if is_intact
+            && (walk.run(live) || walk.has_passed_main())
+            && self.believes(walk, sampled, time)
+        {
             self.steps.clone_from(walk.steps);
             self.read_at = clock::now();
             return true;
         }
         walk.steps.truncate(sampled);
         self.read_at + MAX_AGE_NS >= time && self.splice_onto(walk.steps)
+    }
+
+    /// Whether to accept a walk whose frames after the first `sampled` were read late.
+    fn believes(&mut self, walk: &mut Walk, sampled: usize, time: u64) -> bool {
+        let Some(index) = self.departure(walk.steps, sampled) else {
+            return true;
+        };
+        let has_same_root = walk.steps.last() == self.steps.last();
+        if has_same_root && walk.may_have_called(index) {
+            return true;
+        }
+        self.confirms(walk.steps[index], time, clock::now())
+    }
+
+    /// The index of the frame at which `steps` part from this stack, if their first `sampled` join it.
+    fn departure(&self, steps: &[Step], sampled: usize) -> Option<usize> {
+        let mut expected = steps[..sampled].to_vec();
+        if !self.splice_onto(&mut expected) || expected == steps {
+            return None;
+        }
+        let first_other = steps
+            .iter()
+            .zip(&expected)
+            .position(|(read, earlier)| read != earlier);
+        Some(first_other.unwrap_or(steps.len() - 1))
+    }
+
+    /// Whether an unlikely frame had been read already before the sample at `time` was taken. The
+    /// thread was then in its deep calls again after that reading, so a tail call explains the frame.
+    fn confirms(&mut self, frame: Step, time: u64, now: u64) -> bool {
+        match self.doubt {
+            Some(doubt) if doubt.frame == frame => doubt.read_at < time,
+            _ => {
+                self.doubt = Some(Doubt {
+                    frame,
+                    read_at: now,
+                });
+                false
+            }
+        }
     }
 
     /// Appends this stack's outer frames to `steps`, if the last frames of those are among its own.
@@ -85,13 +142,16 @@ mod tests {
         numbers.iter().map(step).collect()
     }
 
-    fn spliced(sampled: &[u64]) -> Option<Vec<u64>> {
-        let earlier = DeepStack {
+    fn earlier() -> DeepStack {
+        DeepStack {
             steps: steps(&[1, 2, 3, 4, 5, 6, 7, 8]),
-            read_at: 0,
-        };
+            ..DeepStack::default()
+        }
+    }
+
+    fn spliced(sampled: &[u64]) -> Option<Vec<u64>> {
         let mut sampled = steps(sampled);
-        earlier
+        earlier()
             .splice_onto(&mut sampled)
             .then(|| sampled.iter().map(|step| step.pc).collect())
     }
@@ -103,6 +163,28 @@ mod tests {
             Some(vec![90, 91, 3, 4, 5, 6, 7, 8])
         );
         assert_eq!(spliced(&[90, 5, 6]), Some(vec![90, 5, 6, 7, 8]));
+    }
+
+    #[test]
+    fn a_reading_departs_where_it_differs_or_ends_early() {
+        let departure = |numbers| earlier().departure(&steps(numbers), 3);
+        assert_eq!(departure(&[90, 3, 4, 5, 6, 7, 8]), None);
+        assert_eq!(departure(&[90, 3, 4, 5, 66, 7, 8]), Some(4));
+        assert_eq!(departure(&[90, 3, 4, 5, 6]), Some(4));
+        assert_eq!(
+            departure(&[90, 91, 92, 5, 66]),
+            None,
+            "the earlier stack says nothing of this one"
+        );
+    }
+
+    #[test]
+    fn an_unlikely_frame_is_confirmed_only_by_a_sample_after_its_reading() {
+        let (mut stack, frames) = (earlier(), steps(&[66, 67]));
+        assert!(!stack.confirms(frames[0], 10, 50));
+        assert!(!stack.confirms(frames[0], 20, 51));
+        assert!(stack.confirms(frames[0], 60, 100));
+        assert!(!stack.confirms(frames[1], 70, 101));
     }
 
     #[test]

@@ -165,6 +165,21 @@ impl<'a> Walk<'a> {
         })
     }
 
+    /// Whether the call that the frame `index` has made can have led straight to the frame inside it.
+    pub fn may_have_called(&mut self, index: usize) -> bool {
+        let Some(&[callee, caller]) = self.steps[..=index].last_chunk() else {
+            return true;
+        };
+        match self.space.call_before(caller.pc) {
+            Some((CallTarget::Direct(target), module)) => self
+                .space
+                .site(callee.pc, callee.is_return, self.paths)
+                .is_some_and(|site| site.module.id == module && site.function == Some(target)),
+            Some((CallTarget::Indirect, _)) => true,
+            None => false,
+        }
+    }
+
     /// Finds the caller of a stub that `python -X perf` puts before each call of the evaluator, and
     /// makes that frame the interpreter's. Such a stub is generated code that holds at most one word
     /// on the stack: padding in 3.12, and the frame pointer in later versions.
