@@ -117,17 +117,12 @@ fn take_message(
         CallInfo::ID => {
             let call = split_off(message.payload).and_then(|(words, _)| CallInfo::decode(words));
             let call = call.ok_or(BadMessage::Malformed)?;
-            let stack = &mut sender
-                .reader
-                .owner
-                .as_mut()
-                .ok_or(BadMessage::NoThread)?
-                .stack;
+            let owner = sender.reader.owner.as_mut().ok_or(BadMessage::NoThread)?;
             let tracker = handler.call_tracker(sender.image.id);
             sender
                 .reader
                 .named
-                .describe_call(call, time, stack, tracker, recording);
+                .describe_call(call, time, &mut owner.stack, tracker, recording);
         }
         // The search for what opens recording windows has seen this already.
         ProfilerSwitch::ID => {}

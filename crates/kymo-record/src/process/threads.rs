@@ -35,10 +35,11 @@ struct EndedThread {
     id: ThreadId,
 }
 
-/// An ended thread whose real id is not known. These are ordered by their ends.
+/// A thread that is gone, and whose real id is not known. These are ordered by their starts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Unidentified {
-    end: u64,
+    /// When the agent first reported it.
+    start: u64,
     stand_in: u32,
 }
 
@@ -75,19 +76,28 @@ impl Threads {
 
     /// Gives our id `tid` to the thread that the agent has reported within the kernel's `life` of it.
     /// Call it for threads in the order of their starts, which is that of their inner ids too.
-    pub fn identify(&mut self, tid: u32, life: Range<u64>) {
+    ///
+    /// The agent reports no end for a thread that the end of its process has ended. Such a thread
+    /// fits only if `has_process_ended`, as the report may otherwise be yet to come.
+    pub fn identify(&mut self, tid: u32, life: Range<u64>, has_process_ended: bool) {
         let Some(inner_ids) = &mut self.inner_ids else {
             return;
         };
         let highest_inner = inner_ids.highest_possible(tid);
-        let first_ending_at = |end| Unidentified { end, stand_in: 0 };
-        let ends = first_ending_at(life.start)..first_ending_at(life.end.max(life.start));
-        let fits = |candidate: &&Unidentified| {
-            let known = self.known.get(&candidate.stand_in);
-            candidate.stand_in & !PID_LIMIT <= highest_inner
-                && known.is_some_and(|thread| thread.record.start.0 >= life.start)
+        let first_starting_at = |start| Unidentified { start, stand_in: 0 };
+        let starts = first_starting_at(life.start)..first_starting_at(life.end.max(life.start));
+        let ends_in_life = |thread: &KnownThread| match thread.record.end {
+            Some(end) => end.0 < life.end,
+            None => has_process_ended,
         };
-        let candidates = self.unidentified.range(ends).filter(fits);
+        let fits = |candidate: &&Unidentified| {
+            candidate.stand_in & !PID_LIMIT <= highest_inner
+                && self
+                    .known
+                    .get(&candidate.stand_in)
+                    .is_some_and(ends_in_life)
+        };
+        let candidates = self.unidentified.range(starts).filter(fits);
         let Some(&found) = candidates.min_by_key(|candidate| candidate.stand_in) else {
             return;
         };
@@ -126,6 +136,12 @@ impl Threads {
         };
         let id = part.add_thread(&record);
         self.known.insert(tid, KnownThread { id, record });
+        if tid & PID_LIMIT != 0 {
+            self.unidentified.insert(Unidentified {
+                start: time,
+                stand_in: tid,
+            });
+        }
         id
     }
 
@@ -173,12 +189,7 @@ impl Threads {
         record.name = name;
         record.end = record.end.max(Some(Nanos(time)));
         part.update_thread(*id, record);
-        if tid & PID_LIMIT != 0 {
-            self.unidentified.insert(Unidentified {
-                end: time,
-                stand_in: tid,
-            });
-        }
+
         self.forget_oldest();
     }
 

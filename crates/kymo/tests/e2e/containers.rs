@@ -181,6 +181,16 @@ fn threads_in_other_namespaces_are_listed_once_however_short_their_lives() {
 }
 
 #[test]
+fn threads_in_other_namespaces_are_listed_once_if_their_process_ends_them() {
+    let folder = Folder::with("threads_left_at_exit.c");
+    let recorded = folder.sample(&[], &around(&sandbox(&folder, ""), &["./app"]));
+    assert_eq!(recorded.calls("step"), 60);
+    let threads =
+        "SELECT COUNT(*) FROM threads WHERE pid IN (SELECT pid FROM regions WHERE name = 'step')";
+    assert_eq!(recorded.rocpd(&[], &[threads]), ["90"]);
+}
+
+#[test]
 fn a_program_in_another_network_namespace_joins_and_no_socket_is_left() {
     let folder = Folder::with("sandbox.c");
     let kymo = ["env", "KYMO_CACHE_DIR=cache", KYMO];

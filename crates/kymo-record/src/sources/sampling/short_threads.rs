@@ -6,7 +6,7 @@
 
 use kymo_linux::proc::Task;
 use kymo_sampler::SamplerEvent;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::process::table::Processes;
 
@@ -37,11 +37,15 @@ impl ShortThreads {
         let first_fresh = self.held_back.len();
         let mut events = std::mem::take(&mut self.held_back);
         events.extend(fresh);
+        let ended_pids = ended_processes(&events);
         for life in unmatched_lives(&events, processes) {
             if let Some(end) = life.end
                 && let Some(process) = processes.get_mut(life.task.pid)
             {
-                process.threads.identify(life.task.tid, life.start..end);
+                let has_process_ended = ended_pids.contains(&life.task.pid);
+                process
+                    .threads
+                    .identify(life.task.tid, life.start..end, has_process_ended);
             } else if life.position >= first_fresh {
                 // Nothing is held back twice, as an end may have been lost.
                 self.held_back = events.split_off(life.position);
@@ -50,6 +54,19 @@ impl ShortThreads {
         }
         events
     }
+}
+
+/// The processes whose main threads end in `events`.
+fn ended_processes(events: &[SamplerEvent]) -> FxHashSet<u32> {
+    let mut pids = FxHashSet::default();
+    for event in events {
+        if let SamplerEvent::ThreadEnd { task, .. } = event
+            && task.tid == task.pid
+        {
+            pids.insert(task.pid);
+        }
+    }
+    pids
 }
 
 /// The threads that start in `events` and whose inner ids are not known, in the order of their starts.
