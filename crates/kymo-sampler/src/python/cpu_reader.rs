@@ -23,6 +23,7 @@ use super::frame_reader::{FrameReader, Standstill};
 use super::recent_samples::{LatestSample, RecentSamples, SLACK_NS};
 use super::shared::Shared;
 use super::snapshot::Snapshot;
+use super::watch_record::{Outcome, WatchRecord};
 use kymo_linux::clock;
 use kymo_linux::host;
 use kymo_linux::perf::{Preview, SAMPLE_SIGNAL, SampleSignal};
@@ -43,13 +44,9 @@ const COSTLY_WAKE_PERCENT: u64 = 1;
 const LEAD_NS: u64 = 80_000;
 /// Watching ends after this many periods without a sample.
 const MAX_SILENT_PERIODS: u32 = 4;
-/// Watching also ends once this many of the last 128 samples have been missed. Reading a deep stack that
-/// changes quickly takes longer than the interrupt does.
-const MAX_MISSES: u32 = 4;
-/// The steady samples in a row after which watching begins. The number doubles after
-/// each attempt that serves fewer than `LASTING_WATCH` samples, or far more if it misses any.
+/// The steady samples in a row after which watching begins. The number doubles after each attempt
+/// that does not last.
 const STEADY_SAMPLES: std::ops::Range<u32> = 8..8192;
-const LASTING_WATCH: u32 = 24;
 
 /// The handle to one CPU's reader thread. Dropping it ends the thread. Nobody waits for that, as a
 /// real-time program may keep the thread from its CPU.
@@ -266,9 +263,8 @@ impl Reader {
     fn watch(&mut self) {
         self.signal.stop_sending_to(own_tid());
         host::bind_thread(&self.other_cpus);
-        // One bit for each recent sample, which is set if it was missed.
-        let (mut served, mut recent) = (0u32, 0u128);
-        while recent.count_ones() < MAX_MISSES && self.is_watching_worthwhile() {
+        let mut record = WatchRecord::default();
+        while !record.has_failed() && self.is_watching_worthwhile() {
             let Some(sample) = self.await_sample() else {
                 break;
             };
@@ -277,11 +273,15 @@ impl Reader {
             // then a second interrupt and a switch, so half of its time is a safe bound.
             let standstill = Standstill::Until(sample.time + self.wakes.fastest_ns / 2);
             let reading = self.serve(sample, standstill);
-            recent = recent << 1 | u128::from(is_late || !reading.has_inner_frames);
-            served = served.saturating_add(1);
+            record.add(match (is_late, reading.has_inner_frames) {
+                (true, _) => Outcome::Late,
+                (false, false) => Outcome::Torn,
+                (false, true) => Outcome::Read,
+            });
         }
+        tracing::debug!(cpu = self.cpu, %record, "a Python reader stops watching");
         self.samples.steady_count = 0;
-        self.steady_samples_needed = if served >= LASTING_WATCH * (1 + recent.count_ones()).pow(2) {
+        self.steady_samples_needed = if record.has_lasted() {
             STEADY_SAMPLES.start
         } else {
             STEADY_SAMPLES.end.min(2 * self.steady_samples_needed)

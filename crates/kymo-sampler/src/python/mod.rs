@@ -20,6 +20,7 @@ mod role;
 mod shared;
 mod snapshot;
 mod spare_cpu;
+mod watch_record;
 
 pub use budget::Budget;
 pub use fallback_frames::FallbackFrames;
