@@ -20,6 +20,11 @@ pub trait Source: Sync {
         &[]
     }
 
+    /// The source's own function to put in the place of one that a module imports, if it has one.
+    fn stand_in(&self, _: &ImportedFunction) -> Option<StandIn> {
+        None
+    }
+
     /// Runs in the child of libc's `fork`.
     fn after_fork(&self) {}
 
@@ -31,6 +36,23 @@ pub trait Source: Sync {
 
     /// Runs as the process ends, unless a signal ends it.
     fn process_ending(&self, _: Ending) {}
+}
+
+/// A function that a module imports.
+pub struct ImportedFunction<'a> {
+    pub importer: &'a Module<'a>,
+    pub name: &'a [u8],
+    /// The address that the import has now. It lies in the importer until a lazy import is first called.
+    pub bound: usize,
+    /// Finds the function that the import stands for, if that is certain. It searches all modules.
+    pub find_real: &'a dyn Fn() -> Option<usize>,
+}
+
+/// A function of the agent's, which has the type of the imported one that it replaces.
+pub struct StandIn {
+    pub address: usize,
+    /// Whether the user must be told if it cannot be put in place.
+    pub is_needed: bool,
 }
 
 /// When a module is loaded.

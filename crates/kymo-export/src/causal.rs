@@ -18,7 +18,7 @@ const SAMPLING_PERIOD: u64 = 1_000_000;
 /// for each candidate, so one that serves all of them is repeated.
 fn experiments<'a>(part: &'a Part, run: &'a Run) -> Vec<(&'a Candidate, &'a Experiment)> {
     let mut tried = Vec::new();
-    for Part { trial: log, .. } in &run.parts {
+    for Part { causal: log, .. } in &run.parts {
         tried.extend(
             log.experiments
                 .iter()
@@ -28,8 +28,8 @@ fn experiments<'a>(part: &'a Part, run: &'a Run) -> Vec<(&'a Candidate, &'a Expe
     tried.sort_by_cached_key(|candidate| candidate.name());
     tried.dedup_by_key(|candidate| candidate.name());
     let mut all = Vec::new();
-    for experiment in &part.trial.experiments {
-        match part.trial.candidate_of(experiment) {
+    for experiment in &part.causal.experiments {
+        match part.causal.candidate_of(experiment) {
             Some(candidate) => all.push((candidate, experiment)),
             None => all.extend(tried.iter().map(|candidate| (*candidate, experiment))),
         }
@@ -40,12 +40,12 @@ fn experiments<'a>(part: &'a Part, run: &'a Run) -> Vec<(&'a Candidate, &'a Expe
 fn parts_with_experiments(run: &Run) -> impl Iterator<Item = &Part> {
     run.parts
         .iter()
-        .filter(|part| !part.trial.experiments.is_empty())
+        .filter(|part| !part.causal.experiments.is_empty())
 }
 
 /// The candidates that have had samples, with their numbers of samples.
 fn sampled(part: &Part) -> impl Iterator<Item = &(Candidate, u64)> {
-    part.trial
+    part.causal
         .candidates
         .iter()
         .filter(|(_, samples)| *samples > 0)
@@ -53,7 +53,7 @@ fn sampled(part: &Part) -> impl Iterator<Item = &(Candidate, u64)> {
 
 /// The nanoseconds from the start of a part to the end of its last experiment.
 fn runtime(part: &Part) -> u64 {
-    part.trial.experiments.last().map_or(0, |experiment| {
+    part.causal.experiments.last().map_or(0, |experiment| {
         experiment.end.0.saturating_sub(part.anchor.time.0)
     })
 }

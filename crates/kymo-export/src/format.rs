@@ -134,5 +134,5 @@ fn is_in_rocprofv3(category: Category) -> bool {
 fn has_experiments(run: &Run) -> bool {
     run.parts
         .iter()
-        .any(|part| !part.trial.experiments.is_empty())
+        .any(|part| !part.causal.experiments.is_empty())
 }

@@ -5,13 +5,13 @@
 //! first waits for its hardware counters, and then for the call that launched it.
 
 use kymo_store::{
-    Category, Gap, GpuEvent, GpuStream, NameId, Nanos, PartWriter, PcStream, ProcessId,
+    AttachedValues, Category, Gap, GpuEvent, GpuStream, NameId, Nanos, PartWriter, PcStream,
+    ProcessId,
 };
 
 use crate::collectives::tracker::CollectiveTracker;
 use crate::context::Context;
 use crate::counts::collector::CountCollector;
-use crate::event_writer::{AttachedValues, write_event};
 use crate::launches::matcher::{LaunchMatcher, WorkOutput};
 use crate::markers::ranges::MarkedRanges;
 use crate::memory::MemoryInUse;
@@ -81,7 +81,7 @@ impl ProcessEvents {
             .add_call(&call, self.ranges.innermost_at(thread, call.start));
         let part = context.part();
         if part.gate().admits(call.start) {
-            write_event(&mut self.stream, &call, arguments.as_ref(), part);
+            self.stream.push_with(&call, arguments.as_ref(), part);
         }
     }
 

@@ -24,7 +24,6 @@ mod counts;
 mod cupti;
 mod decoder;
 mod derived;
-mod event_writer;
 mod events;
 mod launches;
 mod markers;

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use kymo_store::{
-    Allocation, Category, Ending, GpuEvent, GpuStream, MarkedRange, NameId, Nanos, Observation,
-    ObservationStream, Origin, PartWriter, ProcessId, RangeId, RangePath, Reading, RegionStream,
-    Signatures, ThreadId, Work,
+    Allocation, AttachedValues, Category, Ending, GpuEvent, GpuStream, MarkedRange, NameId, Nanos,
+    Observation, ObservationStream, Origin, PartWriter, ProcessId, RangeId, RangePath, Reading,
+    RegionStream, Signatures, ThreadId, Work,
 };
 
 use crate::staging::{Event, EventKind};
@@ -32,7 +32,7 @@ struct OpenSpans {
 struct PendingSpan {
     event: GpuEvent,
     /// The id of its signature, and the values.
-    arguments: Option<(u32, Vec<u64>)>,
+    arguments: Option<AttachedValues>,
     /// For a marker, the path of ranges that ends in it.
     path: Option<RangeId>,
 }
@@ -66,11 +66,7 @@ fn range(domain: Option<NameId>) -> Work {
 
 impl PendingSpan {
     fn write(&self, out: &mut GpuStream, part: &mut PartWriter) {
-        out.push_with(
-            &self.event,
-            self.arguments.as_ref().map(|(id, values)| (*id, &**values)),
-            part,
-        );
+        out.push_with(&self.event, self.arguments.as_ref(), part);
     }
 }
 

@@ -49,7 +49,7 @@ pub fn name(letter: char) -> NameId {
 /// A stream of regions that remembers those which end, for [`describe_regions`].
 pub fn region_stream() -> RegionStream {
     let mut regions = RegionStream::new(ThreadId(0), Nanos(0));
-    regions.laps = Some(Vec::new());
+    regions.ended_regions = Some(Vec::new());
     regions
 }
 
@@ -65,18 +65,18 @@ pub fn describe_regions(regions: &RegionStream) -> String {
         }
     };
     let mut words = Vec::new();
-    for lap in regions.laps.iter().flatten() {
+    for region in regions.ended_regions.iter().flatten() {
         words.push(format!(
             "{}:{}",
-            label(lap.name, lap.is_call),
-            lap.duration.0
+            label(region.name, region.is_call),
+            region.duration.0
         ));
     }
     words.push("|".into());
     words.extend(
         regions
-            .open_laps(Nanos(0))
-            .map(|lap| label(lap.name, lap.is_call)),
+            .open_durations(Nanos(0))
+            .map(|region| label(region.name, region.is_call)),
     );
     words.join(" ")
 }

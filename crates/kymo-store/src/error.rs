@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::format::malformed::Malformed;
 use crate::format::version::FORMAT_VERSION;
 
 /// The result of an operation on a run.
@@ -30,10 +31,14 @@ pub enum Error {
     )]
     Newer { path: PathBuf, version: u32 },
     #[error(
-        "{path:?} is corrupt at byte {offset}. Copy the run again from its source, or cut a copy \
+        "{path:?} is corrupt at byte {offset}: {cause}. Copy the run again from its source, or cut a copy \
          of that file there (truncate -s {offset}) to read what comes before"
     )]
-    Corrupt { path: PathBuf, offset: u64 },
+    Corrupt {
+        path: PathBuf,
+        offset: u64,
+        cause: Malformed,
+    },
     #[error("{0:?} has changed while it was read. Read the run again")]
     Changed(PathBuf),
     /// A visitor could not write its output.

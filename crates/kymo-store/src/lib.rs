@@ -18,13 +18,14 @@ pub use clock_sync::alignment::{
     Alignment, Basis, SyncChannel, SyncChannelId, SyncPoint, SyncPointSelector,
 };
 pub use error::{Error, Result};
+pub use format::malformed::Malformed;
 pub use format::notes::{Note, PeerMessage, ValueForm, fingerprint};
 pub use format::varint;
 pub use kymo_input::{likeness, near_names, nearest, range_list, text};
 pub use model::category::{Category, CustomCategory};
 pub use model::causal::{Candidate, CausalEntry, CausalLog, Experiment, Latency, Progress};
 pub use model::communicators::{Communicator, CommunicatorHandle, SplitOrder};
-pub use model::coverage::CoveragePoint;
+pub use model::coverage::{CoveragePoint, PointHits};
 pub use model::definitions::*;
 pub use model::gap::Gap;
 pub use model::gpu::{
@@ -40,11 +41,10 @@ pub use model::time::{Nanos, Ticks, TimeRange};
 pub use read::chunk_index::{ChunkContent, IndexedChunk};
 pub use read::part::{IdMap, Part};
 pub use read::ranks::Launch;
-
 pub use read::run::{Purpose, Run};
 pub use read::visitor::{Observer, Visitor};
 pub use read::within::{TimeFilter, TimeRangeSet};
-pub use streams::arguments::{Arguments, Parameter, Signatures};
+pub use streams::arguments::{Arguments, AttachedValues, Parameter, Signatures};
 pub use streams::collectives::{
     Collective, CollectiveEvent, CollectiveStream, Operation, Series, Stage, is_collective_kernel,
 };
@@ -54,7 +54,7 @@ pub use streams::observations::{
 };
 pub use streams::pc_samples::{Issue, PcSample, PcStream, Wave};
 pub use streams::regions::{CallEvent, RegionDuration, RegionStream};
-pub use write::directory::{Destination, control_file, control_files, is_run};
+pub use write::directory::{Destination, LaunchRank, control_file, control_files, is_run};
 pub use write::gate::Gate;
 pub use write::roll::FinishOrder;
 pub use write::secrets::{mask_argument, mask_command, mask_variable};

@@ -18,23 +18,37 @@ struct Entries<'a>(&'a [u64]);
 
 impl Entries<'_> {
     /// Returns the next `N` entries in a row that `fits` accepts, and goes on after them.
-    fn find<const N: usize>(&mut self, fits: impl Fn([u32; N]) -> bool) -> Option<[u32; N]> {
+    fn find<const N: usize>(
+        &mut self,
+        fits: impl Fn([u32; N]) -> bool,
+    ) -> Result<[u32; N], UnknownTable> {
         loop {
-            let (row, after) = self.0.split_first_chunk::<N>()?;
+            let (row, after) = self
+                .0
+                .split_first_chunk::<N>()
+                .ok_or(UnknownTable::GroupMissing)?;
             // No structure comes near this size, so the sums in `fits` cannot overflow.
             let row = row.map(|entry| entry.min(1 << 30) as u32);
             if fits(row) {
                 self.0 = after;
-                return Some(row);
+                return Ok(row);
             }
-            self.0 = self.0.get(1..)?;
+            self.0 = self.0.get(1..).unwrap_or_default();
         }
     }
 
     /// Returns the next `N` entries, whatever they are.
-    fn next<const N: usize>(&mut self) -> Option<[u32; N]> {
+    fn next<const N: usize>(&mut self) -> Result<[u32; N], UnknownTable> {
         self.find(|_| true)
     }
+}
+
+/// Why a table of offsets cannot be used.
+enum UnknownTable {
+    /// No row of entries looks like a group that is needed.
+    GroupMissing,
+    /// A field would lie outside the fixed part of its structure.
+    FieldOutOfPlace,
 }
 
 impl Layout {
@@ -49,30 +63,28 @@ impl Layout {
             ..Self::default()
         };
         let mut entries = Entries(rest);
-        layout.read_threads(&mut entries)?;
-        layout.read_frame(&mut entries)?;
-        layout.read_code(&mut entries)?;
-        layout.read_objects(&mut entries)?;
+        layout.read_threads(&mut entries).ok()?;
+        layout.read_frame(&mut entries).ok()?;
+        layout.read_code(&mut entries).ok()?;
+        layout.read_objects(&mut entries).ok()?;
         Some(layout)
     }
 
-    fn read_threads(&mut self, entries: &mut Entries) -> Option<()> {
+    fn read_threads(&mut self, entries: &mut Entries) -> Result<(), UnknownTable> {
         let [_size, _finalizing, interpreters] = entries.next()?;
         let [_size, _id, next, threads] = entries.next()?;
-        (
-            self.runtime_interpreters,
-            self.interpreter_next,
-            self.interpreter_threads,
-        ) = (interpreters, next, threads);
+        self.runtime_interpreters = interpreters;
+        self.interpreter_next = next;
+        self.interpreter_threads = threads;
         // A thread's state begins with `prev`, `next` and `interp`.
         [_, _, _, self.state_frame] = entries.find(|row| matches!(row, [0, 8, 16, _]))?;
         [self.state_thread, _, _, _] = entries.find(|[id, native_id, data_stack, status]| {
             native_id == id + 8 && data_stack > native_id && status < id
         })?;
-        Some(())
+        Ok(())
     }
 
-    fn read_frame(&mut self, entries: &mut Entries) -> Option<()> {
+    fn read_frame(&mut self, entries: &mut Entries) -> Result<(), UnknownTable> {
         [
             _,
             self.frame_previous,
@@ -89,10 +101,13 @@ impl Layout {
         if self.has_bytecode_copies() {
             [_, self.frame_copy] = entries.next()?;
         }
-        (self.frame_copy < self.frame_locals).then_some(())
+        if self.frame_copy >= self.frame_locals {
+            return Err(UnknownTable::FieldOutOfPlace);
+        }
+        Ok(())
     }
 
-    fn read_code(&mut self, entries: &mut Entries) -> Option<()> {
+    fn read_code(&mut self, entries: &mut Entries) -> Result<(), UnknownTable> {
         [self.code_file, _, self.code_name, self.code_lines] =
             entries.find(|[file, name, qualified_name, lines]| {
                 name == file + 8 && qualified_name == name + 8 && lines > qualified_name
@@ -114,13 +129,13 @@ impl Layout {
             self.code_variables,
             self.code_copies,
         ];
-        fields
-            .iter()
-            .all(|offset| *offset < self.code_bytecode)
-            .then_some(())
+        if fields.iter().any(|offset| *offset >= self.code_bytecode) {
+            return Err(UnknownTable::FieldOutOfPlace);
+        }
+        Ok(())
     }
 
-    fn read_objects(&mut self, entries: &mut Entries) -> Option<()> {
+    fn read_objects(&mut self, entries: &mut Entries) -> Result<(), UnknownTable> {
         let [header, _] =
             entries.find(|[size, object_type]| size >= 16 && object_type + 8 == size)?;
         // A string has its length, its hash and its state after the header. Its full size is beyond
@@ -129,9 +144,10 @@ impl Layout {
             length == header && state == header + 16 && state < text && text < size
         })?;
         // These two are not published. They follow a length and a pointer, and a length.
-        (self.wide_text, self.code_constants) = (self.ascii_text + 16, header + 8);
+        self.wide_text = self.ascii_text + 16;
+        self.code_constants = header + 8;
         self.header_end = header;
-        Some(())
+        Ok(())
     }
 
     fn has_bytecode_copies(&self) -> bool {

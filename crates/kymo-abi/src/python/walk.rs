@@ -45,16 +45,15 @@ impl Layout {
         Some(self.minor() >= 12 && field(frame, self.frame_owner(), read)? as u8 >= SHIM_OWNER)
     }
 
-    /// Shows `visit` the thread's frames from the innermost out. Returns `None` if a read has failed,
-    /// or if the chain does not end.
+    /// Shows `visit` the thread's frames from the innermost out. Returns whether they were all: a
+    /// read may fail, or the chain may not end.
     pub fn walk(
         &self,
         state: u64,
         read: &mut impl FnMut(u64) -> Option<u64>,
         visit: impl FnMut(Activation),
-    ) -> Option<()> {
-        self.walk_at_most(MAX_FRAMES, state, read, visit)?
-            .then_some(())
+    ) -> bool {
+        self.walk_at_most(MAX_FRAMES, state, read, visit) == Some(true)
     }
 
     /// Walks along at most `limit` frames, and says whether they were all. `None` if a read has failed.
@@ -164,9 +163,7 @@ mod tests {
         let mut seen = Vec::new();
         let visit = |frame: Activation| seen.push((frame.code, frame.offset, frame.is_entry));
         let layout = Layout::of_old_version(12).unwrap();
-        layout
-            .walk(STATE, &mut memory(&[16, 32, 0, 48, 0]), visit)
-            .unwrap();
+        assert!(layout.walk(STATE, &mut memory(&[16, 32, 0, 48, 0]), visit));
         assert_eq!(seen, [(16, 6, false), (32, 6, true), (48, 6, true)]);
     }
 

@@ -11,7 +11,7 @@ use core::sync::atomic::compiler_fence;
 
 use kymo_abi::causal::{CausalNotice, ExperimentState, SIGNAL};
 
-use super::{catch_up, exclusively, lab, own_subject};
+use super::{catch_up, exclusively, experiments, own_state};
 use crate::core::sys::syscall;
 use crate::core::thread;
 use crate::runtimes::call::Call;
@@ -19,19 +19,20 @@ use crate::runtimes::call::Call;
 /// What a wrapped function does, as far as pauses are concerned.
 #[derive(Clone, Copy)]
 pub enum Shape {
+    /// The call may wake another thread.
     Wakes,
     /// The call waits for another thread, which has woken it if it returns this or less, but not -1
     /// with an error.
     Waits(i32),
     /// The call is `pthread_barrier_wait`, which waits likewise, and whose -1 is no error.
-    Meets,
+    Barrier,
     /// The call waits for a descriptor. With true, that is its first argument.
     Reads(bool),
     /// The call may wake a reader, and may wait for room.
     Writes,
     Sleeps,
     /// libc's `syscall`, by which Rust and C++ use futexes.
-    Any,
+    Syscall,
     /// The call changes the mask of signals.
     Masks,
     /// The call sets a signal's handler. With true, a null second argument only asks for it.
@@ -41,30 +42,30 @@ pub enum Shape {
 /// # Safety
 /// `call` is the program's call of a function with this shape.
 pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
-    let Some(lab) = lab() else {
+    let Some(experiments) = experiments() else {
         return call.forward();
     };
     match shape {
-        Shape::Wakes | Shape::Sleeps => around(call, |_| false),
-        Shape::Waits(most) => around(call, |result| (0..=most).contains(&result)),
-        Shape::Meets => around(call, |_| true),
+        Shape::Wakes | Shape::Sleeps => forward_and_settle(call, |_| false),
+        Shape::Waits(max) => forward_and_settle(call, |result| (0..=max).contains(&result)),
+        Shape::Barrier => forward_and_settle(call, |_| true),
         Shape::Reads(has_descriptor) => {
-            let writes = lab.writes.load(Relaxed);
+            let writes = experiments.writes.load(Relaxed);
             let is_own = |result| {
                 result > 0
-                    && lab.writes.load(Relaxed) != writes
+                    && experiments.writes.load(Relaxed) != writes
                     && (!has_descriptor || is_channel(call.int(0)))
             };
-            around(call, is_own)
+            forward_and_settle(call, is_own)
         }
-        Shape::Writes => write(call, lab),
-        Shape::Any if call.word(0) as i64 != libc::SYS_futex => call.forward(),
-        Shape::Any => {
+        Shape::Writes => write(call, experiments),
+        Shape::Syscall if call.word(0) as i64 != libc::SYS_futex => call.forward(),
+        Shape::Syscall => {
             let waits = matches!(
                 call.int(2) & libc::FUTEX_CMD_MASK,
                 libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET | libc::FUTEX_LOCK_PI
             );
-            around(call, |result| waits && result == 0)
+            forward_and_settle(call, |result| waits && result == 0)
         }
         // SAFETY: the functions of this shape take a set second.
         Shape::Masks => unsafe { without_signal(call) },
@@ -78,21 +79,21 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
     }
 }
 
-/// `is_woken` gets the result, and says whether one of the program's own threads has ended the
-/// wait.
+/// Makes a call that may wait, with the pauses that are owed taken before and after it. `is_woken`
+/// gets the result, and says whether one of the program's own threads has ended the wait.
 #[inline]
-fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
+fn forward_and_settle(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
     catch_up();
-    let is_waiting = &own_subject().is_waiting;
+    let is_waiting = &own_state().is_waiting;
     is_waiting.set(true);
     let result = call.forward();
-    if lab().is_some_and(|lab| lab.owed(super::settled()) > 0) {
+    if experiments().is_some_and(|experiments| experiments.owed(super::settled()) > 0) {
         let is_woken = is_woken(result as i32);
-        exclusively(|own, lab| {
+        exclusively(|own, experiments| {
             if is_woken {
-                own.settled.set(lab.after_waking(own.settled.get()))
+                own.settled.set(experiments.after_waking(own.settled.get()))
             } else {
-                own.pause(lab)
+                own.pause(experiments)
             }
         });
     }
@@ -102,16 +103,16 @@ fn around(call: &Call, is_woken: impl FnOnce(i32) -> bool) -> usize {
 }
 
 /// A write that had to wait for room was woken by the reader.
-fn write(call: &Call, lab: &ExperimentState) -> usize {
+fn write(call: &Call, experiments: &ExperimentState) -> usize {
     let is_channel = is_channel(call.int(0));
     if is_channel {
         catch_up();
-        lab.writes.fetch_add(1, Relaxed);
+        experiments.writes.fetch_add(1, Relaxed);
     }
-    around(call, |_| is_channel)
+    forward_and_settle(call, |_| is_channel)
 }
 
-/// Whether it is a pipe, a socket or an event, and so may lead to another thread.
+/// Whether a descriptor is a pipe, a socket or an event, and so may lead to another thread.
 fn is_channel(descriptor: i32) -> bool {
     // SAFETY: a zeroed `stat` is valid, and the call only fills it.
     unsafe {

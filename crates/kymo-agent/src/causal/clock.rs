@@ -30,14 +30,14 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Returns what the recorder should hear.
+    /// Starts the clock, and returns what the user should be told of it, once for the process.
     pub fn start(&self, may_use_perf: bool) -> Option<CausalNotice> {
-        self.page.set(
-            may_use_perf
-                .then(open_event)
-                .and_then(Result::ok)
-                .unwrap_or(0),
-        );
+        let page = if may_use_perf {
+            open_event().unwrap_or(0)
+        } else {
+            0
+        };
+        self.page.set(page);
         self.timer.set(0);
         if self.page.get() != 0 {
             return None;
@@ -73,7 +73,7 @@ impl Clock {
     }
 }
 
-/// Returns its page.
+/// Opens a perf event that signals the calling thread, and returns the address of its mapped page.
 fn open_event() -> sys::Result {
     // A `perf_event_attr` of the first version: type and size, event, period, two formats, and
     // flags.

@@ -1,6 +1,9 @@
 //! Causal profiling, which predicts what making some code faster would gain. It samples each thread
 //! by a signal, and pauses it while others run the selected code, so that this code is faster by
 //! comparison.
+//!
+//! The threads share the state of the experiments with the recorder. It has the total of the pauses
+//! that are due. Each thread *owes* the part of that total which it has not *settled* yet.
 
 pub mod blocking;
 mod clock;
@@ -22,19 +25,21 @@ use crate::core::{config, thread};
 
 /// A sample stands for the CPU time since the last, unless the signal was held up for longer than
 /// this.
-const MOST_A_SAMPLE: u64 = 20_000_000;
+const MAX_SAMPLE_NS: u64 = 20_000_000;
 /// So that a pause ends soon after its experiment does.
-const LONGEST_SLEEP: u64 = 5_000_000;
+const MAX_SLEEP_NS: u64 = 5_000_000;
 
-static LAB: AtomicPtr<ExperimentState> = AtomicPtr::new(core::ptr::null_mut());
+static EXPERIMENTS: AtomicPtr<ExperimentState> = AtomicPtr::new(core::ptr::null_mut());
 
-/// All zero is a thread that takes no part.
-pub struct Subject {
+/// One thread's part in the experiments. All zero is a thread that takes no part.
+pub struct ThreadState {
     clock: Clock,
+    /// The nanoseconds of pauses that the thread has taken, or has been spared.
     settled: Cell<u64>,
     pid: Cell<u32>,
     /// The thread's CPU time at its last sample.
     cpu_time: Cell<i64>,
+    /// The instruction at the thread's last sample.
     address: Cell<u64>,
     /// Keeps the signal's handler out while the thread settles its account.
     is_busy: Cell<bool>,
@@ -44,14 +49,14 @@ pub struct Subject {
 
 zeroed_thread_local! {
     /// The calling thread's part in the experiments.
-    unsafe fn own_subject() -> Subject = "kymo_causal_subject";
+    unsafe fn own_state() -> ThreadState = "kymo_causal_thread";
 }
 
-/// `None` unless this is a causal run.
+/// The state that is shared with the recorder. `None` unless this is a causal run.
 #[inline(always)]
-pub fn lab() -> Option<&'static ExperimentState> {
+pub fn experiments() -> Option<&'static ExperimentState> {
     // SAFETY: the mapping is never removed.
-    unsafe { LAB.load(Relaxed).as_ref() }
+    unsafe { EXPERIMENTS.load(Relaxed).as_ref() }
 }
 
 pub fn install() {
@@ -64,11 +69,11 @@ pub fn install() {
     let mut name = Text::<64>::EMPTY;
     name.push(path);
     // SAFETY: a text ends with a zero byte.
-    let lab = match map(unsafe { CStr::from_ptr(name.as_ptr()) }) {
-        Ok(lab) => lab,
+    let experiments = match map(unsafe { CStr::from_ptr(name.as_ptr()) }) {
+        Ok(experiments) => experiments,
         Err(error) => return thread::notify(CausalNotice::NoExperiments, error as u64),
     };
-    LAB.store(lab, Relaxed);
+    EXPERIMENTS.store(experiments, Relaxed);
     // SAFETY: a zeroed action is valid, and the handlers have the type that the flags say.
     unsafe {
         let (mut action, mut own): (libc::sigaction, libc::sigaction) = core::mem::zeroed();
@@ -83,7 +88,7 @@ pub fn install() {
             libc::sigaction(libc::SIGIO, &action, core::ptr::null_mut());
         }
     }
-    start_thread(self::lab().map_or(0, |lab| lab.after_waking(0)));
+    start_thread(self::experiments().map_or(0, |experiments| experiments.after_waking(0)));
 }
 
 extern "C" fn ignore(_: c_int) {}
@@ -119,20 +124,22 @@ fn map(path: &CStr) -> sys::Result<*mut ExperimentState> {
 
 /// The pauses that the calling thread has taken, for a thread that it is about to create.
 pub fn settled() -> u64 {
-    own_subject().settled.get()
+    own_state().settled.get()
 }
 
 /// Starts to sample a new thread, or the thread of a forked child, which inherits no clock.
 pub fn start_thread(settled: u64) {
-    let Some(lab) = lab() else { return };
+    let Some(experiments) = experiments() else {
+        return;
+    };
     thread::inside_agent(|thread| {
-        let own = own_subject();
+        let own = own_state();
         own.settled.set(settled);
         own.pid.set(sys::pid());
         own.cpu_time.set(sys::thread_cpu_time());
         // Announcing also arranges for `end_thread` to be called.
         if let Some((process, writer)) = thread.announce()
-            && let Some(notice) = own.clock.start(lab.wants_timers.load(Relaxed) == 0)
+            && let Some(notice) = own.clock.start(experiments.wants_timers.load(Relaxed) == 0)
         {
             writer.notice(process, notice, 0);
         }
@@ -144,57 +151,63 @@ pub fn start_thread(settled: u64) {
 
 /// Takes the pauses that an ending thread owes, as its end may wake another.
 pub fn end_thread() {
-    exclusively(|own, lab| {
+    exclusively(|own, experiments| {
         own.clock.stop();
-        own.account(lab);
-        own.pause(lab);
+        own.account(experiments);
+        own.pause(experiments);
     });
 }
 
 /// Pauses for as long as the thread owes.
 #[inline]
 pub fn catch_up() {
-    if lab().is_some_and(|lab| lab.owed(settled()) > 0) {
-        exclusively(Subject::pause);
+    if experiments().is_some_and(|experiments| experiments.owed(settled()) > 0) {
+        exclusively(ThreadState::pause);
     }
 }
 
-fn exclusively(work: impl FnOnce(&Subject, &ExperimentState)) {
-    let own = own_subject();
-    if let Some(lab) = lab().filter(|_| own.pid.get() != 0 && !own.is_busy.replace(true)) {
+/// Runs `work` with the signal's handler kept out, if the calling thread takes part.
+fn exclusively(work: impl FnOnce(&ThreadState, &ExperimentState)) {
+    let own = own_state();
+    if let Some(experiments) =
+        experiments().filter(|_| own.pid.get() != 0 && !own.is_busy.replace(true))
+    {
         compiler_fence(SeqCst);
-        work(own, lab);
+        work(own, experiments);
         compiler_fence(SeqCst);
         own.is_busy.set(false);
     }
 }
 
-impl Subject {
+impl ThreadState {
     /// Takes the CPU time since the last sample as spent at its address.
-    fn account(&self, lab: &ExperimentState) {
+    fn account(&self, experiments: &ExperimentState) {
         let now = sys::thread_cpu_time();
-        let time = ((now - self.cpu_time.replace(now)) as u64).min(MOST_A_SAMPLE);
-        if lab.is_selected(self.pid.get(), self.address.get())
-            && sys::now() < lab.deadline.load(Relaxed)
+        let time = ((now - self.cpu_time.replace(now)) as u64).min(MAX_SAMPLE_NS);
+        if experiments.is_selected(self.pid.get(), self.address.get())
+            && sys::now() < experiments.deadline.load(Relaxed)
         {
-            lab.selected.fetch_add(1, Relaxed);
+            experiments.selected.fetch_add(1, Relaxed);
             self.settled
-                .set(lab.after_selected(self.settled.get(), time));
+                .set(experiments.after_selected(self.settled.get(), time));
         }
     }
 
-    /// More may fall due meanwhile. What it sleeps too long counts towards the next pause.
-    fn pause(&self, lab: &ExperimentState) {
-        while let owed @ 1.. = lab.owed(self.settled.get()) {
+    /// Sleeps until the thread owes nothing, or the experiment ends. More may fall due meanwhile,
+    /// and what it sleeps too long counts towards the next pause.
+    fn pause(&self, experiments: &ExperimentState) {
+        while let owed @ 1.. = experiments.owed(self.settled.get()) {
             let start = sys::now();
-            if start >= lab.deadline.load(Relaxed) {
-                return self.settled.set(lab.after_waking(self.settled.get()));
+            if start >= experiments.deadline.load(Relaxed) {
+                return self
+                    .settled
+                    .set(experiments.after_waking(self.settled.get()));
             }
-            let before = lab.after_pause(self.settled.get(), 0);
-            sys::sleep_micros(owed.min(LONGEST_SLEEP).div_ceil(1000) as i64);
+            let before = experiments.after_pause(self.settled.get(), 0);
+            sys::sleep_micros(owed.min(MAX_SLEEP_NS).div_ceil(1000) as i64);
             let time = sys::now() - start;
             self.settled.set(before.saturating_add(time));
-            lab.paused.fetch_add(time, Relaxed);
+            experiments.paused.fetch_add(time, Relaxed);
         }
     }
 }
@@ -202,13 +215,13 @@ impl Subject {
 unsafe extern "C" fn on_signal(_: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes it.
     let address = crate::core::arch::context_pc(unsafe { &*context.cast() });
-    exclusively(|own, lab| {
+    exclusively(|own, experiments| {
         own.address.set(address);
-        lab.add_sample(own.pid.get(), address);
-        own.account(lab);
+        experiments.add_sample(own.pid.get(), address);
+        own.account(experiments);
         if !own.is_waiting.get() {
-            own.pause(lab);
+            own.pause(experiments);
         }
     });
-    own_subject().clock.rewind();
+    own_state().clock.rewind();
 }

@@ -8,16 +8,19 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::causal::Visit;
 
-use super::{catch_up, lab};
+use super::{catch_up, experiments};
 use crate::core::text::{bytes, list};
 
-/// Says whether this is a causal run.
+/// Counts a visit to the point with this name. Returns whether this is a causal run.
 #[inline]
 pub fn visit(kind: Visit, name: &[u8]) -> bool {
-    let Some(lab) = lab() else { return false };
+    let Some(experiments) = experiments() else {
+        return false;
+    };
     catch_up();
-    lab.point(kind, name)
-        .inspect(|point| _ = point.visits.fetch_add(1, Relaxed));
+    if let Some(point) = experiments.point(kind, name) {
+        point.visits.fetch_add(1, Relaxed);
+    }
     true
 }
 
@@ -47,7 +50,7 @@ unsafe extern "C" fn _coz_get_counter(
 ) -> Option<&'static AtomicU64> {
     // SAFETY: it passes a C string.
     Some(
-        &lab()?
+        &experiments()?
             .point(Visit::from_wire(kind as u32)?, unsafe { bytes(name) })?
             .visits,
     )

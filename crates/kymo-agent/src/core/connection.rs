@@ -31,7 +31,7 @@ static ATTACHED_SOCKET: AtomicPtr<SocketName> = AtomicPtr::new(null_mut());
 pub fn switch_to(socket: &[u8]) -> Result<()> {
     // SAFETY: the mapping is new, and a zeroed `Text` is empty.
     let name = unsafe { &mut *(sys::map_private(0, size_of::<SocketName>())? as *mut SocketName) };
-    name.push(socket).ok_or(libc::ENAMETOOLONG)?;
+    name.try_push(socket).map_err(|_| libc::ENAMETOOLONG)?;
     ATTACHED_SOCKET.store(name, Release);
     Ok(())
 }

@@ -29,10 +29,10 @@ fn follow_links(executed: &[u8]) -> Option<Path> {
     let mut buffer = [0; 256];
     let mut path = Path::EMPTY;
     if !executed.starts_with(b"/") {
-        path.push(sys::working_folder(&mut buffer).ok()?)?;
-        path.push(b"/")?;
+        path.try_push(sys::working_folder(&mut buffer).ok()?).ok()?;
+        path.try_push(b"/").ok()?;
     }
-    path.push(executed)?;
+    path.try_push(executed).ok()?;
     for _ in 0..MAX_LINKS {
         // SAFETY: a text ends with a zero byte.
         let target = match sys::read_link(unsafe { CStr::from_ptr(path.as_ptr()) }, &mut buffer) {
@@ -42,9 +42,9 @@ fn follow_links(executed: &[u8]) -> Option<Path> {
         let mut next = Path::EMPTY;
         if !target.starts_with(b"/") {
             let last_slash = path.as_bytes().iter().rposition(|byte| *byte == b'/')?;
-            next.push(path.as_bytes().get(..=last_slash)?)?;
+            next.try_push(path.as_bytes().get(..=last_slash)?).ok()?;
         }
-        next.push(target)?;
+        next.try_push(target).ok()?;
         path = next;
     }
     None

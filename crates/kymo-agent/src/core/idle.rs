@@ -36,7 +36,7 @@ pub fn open_table() -> bool {
 fn map_table() -> Option<*mut ProcessTable> {
     let config = config::get();
     let mut path = Text::<64>::EMPTY;
-    path.push(config.settings.process_table?)?;
+    path.try_push(config.settings.process_table?).ok()?;
     let recorder_pid = path
         .as_bytes()
         .strip_prefix(b"/proc/")?
@@ -81,16 +81,22 @@ pub fn leave_table() {
     SLOT.store(null_mut(), Relaxed);
 }
 
-/// Publishes this image in a slot. `None` if there is no table, or no room in it.
-pub fn publish(is_fork: bool) -> Option<()> {
+/// Publishes this image in a slot. Returns false if there is no table, or no room in it.
+pub fn publish(is_fork: bool) -> bool {
     // SAFETY: the table is never unmapped, its file cannot shrink, and it holds only atomics.
-    let table = unsafe { TABLE.load(Relaxed).as_ref()? };
+    let Some(table) = (unsafe { TABLE.load(Relaxed).as_ref() }) else {
+        return false;
+    };
     let identity = config::get().identity();
     if identity.len() > IDENTITY_BYTES {
-        return None;
+        return false;
     }
-    let index = table.claim()?;
-    let slot = table.slots.get(index)?;
+    let Some(index) = table.claim() else {
+        return false;
+    };
+    let Some(slot) = table.slots.get(index) else {
+        return false;
+    };
     slot.start_ticks.store(kymo_abi::ticks(), Relaxed);
     slot.exit_ticks.store(0, Relaxed);
     slot.join_error.store(0, Relaxed);
@@ -109,7 +115,7 @@ pub fn publish(is_fork: bool) -> Option<()> {
         // SAFETY: the signal is ignored by default, so a reused pid comes to no harm.
         let _ = unsafe { syscall!(SYS_kill, RECORDER_PID.load(Relaxed), DOORBELL_SIGNAL) };
     }
-    Some(())
+    true
 }
 
 fn fill(shared: &[AtomicU8], bytes: &[u8]) {

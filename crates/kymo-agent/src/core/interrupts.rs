@@ -115,9 +115,9 @@ impl Interrupts {
 /// Whether a recorder that has stalled has one of the [`ENDING_SIGNALS`] waiting for it.
 fn is_pending_in_recorder() -> Option<bool> {
     let mut path = Text::<32>::EMPTY;
-    path.push(b"/proc/")?;
-    path.push_number(link::joined()?.recorder_pid())?;
-    path.push(b"/status")?;
+    path.try_push(b"/proc/").ok()?;
+    path.try_push_number(link::joined()?.recorder_pid()).ok()?;
+    path.try_push(b"/status").ok()?;
     let mut is_pending = false;
     // SAFETY: a text ends with a zero byte.
     sys::for_each_line::<32>(unsafe { CStr::from_ptr(path.as_ptr()) }, |line| {

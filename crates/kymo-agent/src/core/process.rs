@@ -152,7 +152,7 @@ pub fn keep_programs_tracer() {
 
 /// Returns whether the image could be published in the process table.
 fn stay_idle(is_fork: bool) -> bool {
-    let is_published = idle::publish(is_fork).is_some();
+    let is_published = idle::publish(is_fork);
     if is_published {
         LAST_PID.store(sys::pid(), Relaxed);
     }

@@ -10,6 +10,10 @@ pub struct Text<const N: usize> {
     bytes: [u8; N],
 }
 
+/// The error of adding more to a [`Text`] than it has room for.
+#[derive(Debug, PartialEq)]
+pub struct TooLong;
+
 impl<const N: usize> Text<N> {
     pub const EMPTY: Self = Self {
         bytes: [0; N],
@@ -19,27 +23,33 @@ impl<const N: usize> Text<N> {
     /// The text that `parts` make, if it fits.
     pub fn joined(parts: &[&[u8]]) -> Option<Self> {
         let mut text = Self::EMPTY;
-        parts.iter().try_for_each(|part| text.push(part))?;
+        for part in parts {
+            text.try_push(part).ok()?;
+        }
         Some(text)
     }
 
-    /// Appends `more` if all of it fits.
-    pub fn push(&mut self, more: &[u8]) -> Option<()> {
+    /// Appends `more` if all of it fits, and otherwise leaves the text as it is.
+    pub fn try_push(&mut self, more: &[u8]) -> Result<(), TooLong> {
         let end = self.length + more.len();
-        self.bytes
-            .get_mut(self.length..end)
-            .filter(|_| end < N)?
-            .copy_from_slice(more);
+        // The last byte stays zero, to end the text for C.
+        let room = self.bytes.get_mut(self.length..end).filter(|_| end < N);
+        room.ok_or(TooLong)?.copy_from_slice(more);
         self.length = end;
-        Some(())
+        Ok(())
+    }
+
+    /// Appends `more`, where it is known to fit or may be left out.
+    pub fn push(&mut self, more: &[u8]) {
+        let _ = self.try_push(more);
     }
 
     /// Appends a number in decimal, if all of it fits.
-    pub fn push_number(&mut self, number: u32) -> Option<()> {
+    pub fn try_push_number(&mut self, number: u32) -> Result<(), TooLong> {
         if number >= 10 {
-            self.push_number(number / 10)?;
+            self.try_push_number(number / 10)?;
         }
-        self.push(&[b'0' + (number % 10) as u8])
+        self.try_push(&[b'0' + (number % 10) as u8])
     }
 
     /// Appends as much of `more` as fits.
@@ -52,7 +62,9 @@ impl<const N: usize> Text<N> {
         let length = pieces
             .iter()
             .fold(self.length, |sum, piece| sum.saturating_add(piece.len()));
-        pieces.iter().for_each(|piece| self.push_some(piece));
+        for piece in pieces {
+            self.push_some(piece);
+        }
         if length >= N {
             self.mark_cut(pieces.iter().fold(0, |seed, piece| hash(seed, piece)));
         }
@@ -83,10 +95,9 @@ impl<const N: usize> Text<N> {
             }]);
         }
         self.push(b"]");
-        self.bytes
-            .iter_mut()
-            .skip(self.length)
-            .for_each(|byte| *byte = 0);
+        for byte in self.bytes.iter_mut().skip(self.length) {
+            *byte = 0;
+        }
     }
 
     /// Lets `read` fill at most `limit` bytes at the end.
@@ -107,10 +118,9 @@ impl<const N: usize> Text<N> {
         self.bytes.get(..self.length).unwrap_or_default()
     }
 
-    /// Appends at most `limit` bytes of `more` and a zero byte, if those fit.
-    pub fn push_field(&mut self, more: &[u8], limit: usize) -> Option<()> {
-        self.push(more.get(..limit).unwrap_or(more))
-            .and_then(|()| self.push(&[0]))
+    /// Appends at most `limit` bytes of `more` and a zero byte. Returns whether those have fitted.
+    pub fn push_field(&mut self, more: &[u8], limit: usize) -> bool {
+        self.try_push(more.get(..limit).unwrap_or(more)).is_ok() && self.try_push(&[0]).is_ok()
     }
 
     pub fn as_ptr(&self) -> *const c_char {

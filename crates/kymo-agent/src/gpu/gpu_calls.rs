@@ -2,7 +2,7 @@
 
 use crate::core::config;
 
-/// How the names in each role begin. The first match holds.
+/// How the names of the calls with each role begin. The first match holds.
 const ROLES: [(Role, &[&str]); 7] = [
     (
         Role::RunsKernel,
@@ -73,7 +73,7 @@ impl Role {
     pub fn numbered(number: u8) -> Self {
         ROLES
             .into_iter()
-            .map(|entry| entry.0)
+            .map(|(role, _)| role)
             .find(|role| *role as u8 == number)
             .unwrap_or(Self::Other)
     }
@@ -85,12 +85,7 @@ impl Role {
         )
     }
 
-    /// Whether a stream is then being captured.
-    pub fn captures(self) -> Option<bool> {
-        matches!(self, Self::BeginsCapture | Self::EndsCapture).then(|| self == Self::BeginsCapture)
-    }
-
-    /// Whether it is then on.
+    /// For a call that starts or stops profilers, whether they are on after it.
     pub fn switches_profiler(self) -> Option<bool> {
         matches!(self, Self::StartsProfiler | Self::StopsProfiler)
             .then(|| self == Self::StartsProfiler)
@@ -114,7 +109,7 @@ impl<'a> Verb<'a> {
         ROLES
             .into_iter()
             .find(|(_, verbs)| self.is_any(verbs))
-            .map_or(Role::Other, |entry| entry.0)
+            .map_or(Role::Other, |(role, _)| role)
     }
 
     fn is_any(self, verbs: &[&str]) -> bool {

@@ -42,22 +42,23 @@ pub fn is_on() -> bool {
 }
 
 impl Kernel {
-    /// `None` if there are too many.
+    /// The kernel with this id, which gets a slot if it is new. `None` if there are too many.
     pub fn numbered(id: u64) -> Option<&'static Self> {
         let key = mix(1, id).max(1);
-        let slots = (0..MAX_PROBES).map(|step| ((key >> 40) as usize + step) % MAX_KERNELS);
-        let found = slots
-            .filter_map(|index| KERNELS.get()?.get(index))
-            .find(|kernel| {
-                kernel.key.load(Relaxed) == key
-                    || kernel
-                        .key
-                        .compare_exchange(0, key, Relaxed, Relaxed)
-                        .unwrap_or_else(|taken| taken)
-                        == 0
-                    || kernel.key.load(Relaxed) == key
-            });
-        found.or_else(unjudged)
+        for step in 0..MAX_PROBES {
+            let index = ((key >> 40) as usize + step) % MAX_KERNELS;
+            let Some(kernel) = KERNELS.get().and_then(|all| all.get(index)) else {
+                break;
+            };
+            if kernel.key.load(Relaxed) == 0 {
+                let _ = kernel.key.compare_exchange(0, key, Relaxed, Relaxed);
+            }
+            if kernel.key.load(Relaxed) == key {
+                return Some(kernel);
+            }
+        }
+        report_unjudged();
+        None
     }
 
     pub fn named(name: &[u8]) -> Option<&'static Self> {
@@ -73,8 +74,11 @@ impl Kernel {
     /// Says whether this next launch is counted.
     pub fn launch(&self, name: &[u8]) -> bool {
         if self.verdict.load(Relaxed) == UNJUDGED {
-            let is_wanted =
-                !config::settings().kernel_names || ask(name).or_else(unjudged) == Some(true);
+            let is_wanted = !config::settings().kernel_names
+                || ask(name).unwrap_or_else(|| {
+                    report_unjudged();
+                    false
+                });
             self.verdict
                 .store(if is_wanted { WANTED } else { UNWANTED }, Relaxed);
         }
@@ -89,12 +93,12 @@ impl Kernel {
     }
 }
 
-fn unjudged<T>() -> Option<T> {
+/// Tells the user, once, that some kernels are not counted as the filter could not be applied.
+fn report_unjudged() {
     static IS_TOLD: AtomicBool = AtomicBool::new(false);
     if !IS_TOLD.swap(true, Relaxed) {
         thread::notify(GpuNotice::UnjudgedKernels, 0);
     }
-    None
 }
 
 fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {
@@ -104,11 +108,10 @@ fn chosen_launches() -> impl Iterator<Item = RangeInclusive<u64>> {
     })
 }
 
+/// Asks the recorder whether the user's patterns choose the kernel with this name.
 fn ask(name: &[u8]) -> Option<bool> {
-    let (connection, name) = (
-        Connection::open().ok()?,
-        name.get(..MAX_NAME).unwrap_or(name),
-    );
+    let connection = Connection::open().ok()?;
+    let name = name.get(..MAX_NAME).unwrap_or(name);
     connection.send_with(&KernelQuery {}, name, None).ok()?;
     let (frame, _) = connection.receive(&link::header()?.heartbeat).ok()?;
     Some(frame.body::<KernelAnswer>()?.is_counted != 0)

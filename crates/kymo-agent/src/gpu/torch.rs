@@ -29,7 +29,7 @@ const MAX_NAME: usize = 256;
 const MODULE_CALL: &[u8] = b"_wrapped_call_impl";
 /// Around each backward operator. It also covers the summing of that one's gradients.
 const BACKWARD_PREFIX: &[u8] = b"autograd::engine::evaluate_function: ";
-/// `RecordScope`: operators, backward operators, TorchScript's functions, and `record_function`.
+/// Which values of `RecordScope` are observed: operators, backward operators, TorchScript's functions, and `record_function`.
 const SCOPES: [bool; 10] = [
     true, true, true, false, false, false, false, true, false, false,
 ];
@@ -73,8 +73,8 @@ zeroed_thread_local! {
 pub struct Ranges {
     operators: Cell<u16>,
     module_count: Cell<u16>,
-    /// The open modules, each as a hash of its call and the number of operators around it.
-    modules: [Cell<[u16; 2]>; MAX_MODULES],
+    /// The open modules, the outermost first.
+    modules: [Cell<OpenModule>; MAX_MODULES],
     /// The call in Python for which they were read, and how many operators were open around it.
     site: Cell<u64>,
     site_depth: Cell<u16>,
@@ -82,51 +82,81 @@ pub struct Ranges {
     last_end: Cell<u64>,
 }
 
-/// When Python's part of PyTorch is loaded, the rest of it has been initialised.
+/// A call of one of PyTorch's modules that is shown as a range.
+#[derive(Clone, Copy)]
+struct OpenModule {
+    /// A hash of the call's frame and the module.
+    hash: u16,
+    /// How many operators are open around the call.
+    depth: u16,
+}
+
+/// Starts to observe PyTorch if `module` is its part for Python. When that is loaded, the rest has been
+/// initialised.
 pub fn bind(module: &Module) {
     // SAFETY: the loader keeps a module's name.
     let file = unsafe { bytes(module.info.dlpi_name) }
         .rsplit(|byte| *byte == b'/')
         .next();
-    let is_it = file.is_some_and(|file| file.starts_with(b"libtorch_python"));
+    let is_torch = file.is_some_and(|file| file.starts_with(b"libtorch_python"));
     let is_wanted = config::settings().torch || config::settings().launch_stacks;
+    if !is_torch || !is_wanted {
+        return;
+    }
     // SAFETY: PyTorch is loaded, and no operator has run.
-    if is_it && is_wanted && unsafe { observe() }.is_none() {
-        thread::notify(GpuNotice::UnknownTorch, 0);
+    if let Err(cause) = unsafe { observe() } {
+        thread::notify(GpuNotice::UnknownTorch, cause as u64);
     }
 }
 
-/// Registers the observer. Returns `None` if this PyTorch's interface is not as expected.
-unsafe fn observe() -> Option<()> {
+/// Why the operators of a PyTorch cannot be observed.
+enum UnknownTorch {
+    MissingFunction,
+    UnknownLayout,
+    NoMemory,
+}
+
+/// # Safety
+/// `F` is the pointer type of the function with this mangled name.
+unsafe fn function<F>(name: &str) -> Result<F, UnknownTorch> {
+    // SAFETY: the caller's promise.
+    unsafe { find_function(name) }.ok_or(UnknownTorch::MissingFunction)
+}
+
+/// Registers the observer.
+unsafe fn observe() -> Result<(), UnknownTorch> {
     // The fields move between versions. In a new call only two are -1: the sequence number, and
     // a handle that lies three words after the forward thread.
     let mut blank = [0i64; 256];
     // SAFETY: a `RecordFunction` is far smaller than `blank`, and is destroyed as it was made.
     unsafe {
         let make: unsafe extern "C" fn(*mut i64, u8) =
-            find_function("_ZN2at14RecordFunctionC1ENS_11RecordScopeE")?;
-        let destroy: unsafe extern "C" fn(*mut i64) = find_function("_ZN2at14RecordFunctionD1Ev")?;
+            function("_ZN2at14RecordFunctionC1ENS_11RecordScopeE")?;
+        let destroy: unsafe extern "C" fn(*mut i64) = function("_ZN2at14RecordFunctionD1Ev")?;
         let add: unsafe extern "C" fn(Observer) -> u64 =
-            find_function("_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
+            function("_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE")?;
         make(blank.as_mut_ptr(), 0);
         let mut unset = blank
             .iter()
             .enumerate()
-            .filter(|field| *field.1 == -1)
-            .map(|field| field.0);
+            .filter(|(_, word)| **word == -1)
+            .map(|(index, _)| index);
         let places = [unset.next(), unset.next(), unset.next()];
         destroy(blank.as_mut_ptr());
         let [Some(sequence), Some(handle), None] = places else {
-            return None;
+            return Err(UnknownTorch::UnknownLayout);
         };
         let torch = Torch {
-            name: find_function("_ZNK2at14RecordFunction4nameEv")?,
-            is_async: find_function("_ZNK2at14RecordFunction7isAsyncEv")?,
-            thread_number: find_function("_ZN2at14RecordFunction15currentThreadIdEv")?,
+            name: function("_ZNK2at14RecordFunction4nameEv")?,
+            is_async: function("_ZNK2at14RecordFunction7isAsyncEv")?,
+            thread_number: function("_ZN2at14RecordFunction15currentThreadIdEv")?,
             sequence,
-            forward_thread: handle.checked_sub(3)?,
+            forward_thread: handle.checked_sub(3).ok_or(UnknownTorch::UnknownLayout)?,
         };
-        TORCH.store(libraries::keep(torch)?, Release);
+        TORCH.store(
+            libraries::keep(torch).ok_or(UnknownTorch::NoMemory)?,
+            Release,
+        );
         let all = Observer {
             start,
             end,
@@ -134,17 +164,19 @@ unsafe fn observe() -> Option<()> {
             scopes: SCOPES,
             needs: [false; 6],
         };
-        add(match config::settings().torch {
-            true => all,
-            false => Observer {
-                start: start_backward,
-                end: end_backward,
-                scopes: BACKWARD_SCOPE,
-                ..all
-            },
+        let only_backward = Observer {
+            start: start_backward,
+            end: end_backward,
+            scopes: BACKWARD_SCOPE,
+            ..all
+        };
+        add(if config::settings().torch {
+            all
+        } else {
+            only_backward
         });
     }
-    Some(())
+    Ok(())
 }
 
 fn send(kind: MarkerKind, key: u64, ticks: u64, text: &[u8]) {
@@ -250,7 +282,7 @@ unsafe extern "C" fn end_backward(_: Call, _: usize) {
 }
 
 impl Ranges {
-    fn open(&self) -> &[Cell<[u16; 2]>] {
+    fn open(&self) -> &[Cell<OpenModule>] {
         self.modules
             .get(..self.module_count.get().into())
             .unwrap_or_default()
@@ -262,13 +294,15 @@ impl Ranges {
             .open()
             .get(kept..)
             .and_then(<[_]>::last)
-            .is_some_and(|module| module.get()[1] == self.operators.get())
+            .is_some_and(|module| module.get().depth == self.operators.get())
         {
             self.module_count.set(self.module_count.get() - 1);
             send(MarkerKind::Pop, TORCH_KEY, self.last_end.get(), &[]);
         }
     }
 
+    /// Ends the ranges of the modules that have returned, and begins those of the ones that have
+    /// been called.
     fn follow_modules(&self) {
         // Most operators are called by another one.
         let site = python::site();
@@ -277,12 +311,12 @@ impl Ranges {
         }
         self.site_depth.set(self.operators.get());
         // They come from the innermost out, so the outermost are those that stay in the ring.
-        let (mut ring, mut count) = ([(0, &[][..]); MAX_MODULES], 0);
+        let mut ring = [(0, &[][..]); MAX_MODULES];
+        let mut count = 0;
         let note = |frame, module, class| {
-            ring.iter_mut()
-                .skip(count % MAX_MODULES)
-                .take(1)
-                .for_each(|slot| *slot = ((mix(frame, module) >> 48) as u16, class));
+            if let Some(slot) = ring.get_mut(count % MAX_MODULES) {
+                *slot = ((mix(frame, module) >> 48) as u16, class);
+            }
             count += 1;
         };
         // SAFETY: the names are sent before this function returns.
@@ -297,7 +331,7 @@ impl Ranges {
             .open()
             .iter()
             .zip(called())
-            .take_while(|(open, module)| open.get()[0] == module.0)
+            .take_while(|(open, (hash, _))| open.get().hash == *hash)
             .count();
         self.end_modules(kept);
         if self.open().len() > kept {
@@ -305,10 +339,12 @@ impl Ranges {
         }
         for (slot, (hash, class)) in self.modules.iter().zip(called()).skip(kept) {
             let mut name = Text::<MAX_NAME>::EMPTY;
-            [&b"nn.Module: "[..], class]
-                .into_iter()
-                .for_each(|module| name.push_some(module));
-            slot.set([*hash, self.operators.get()]);
+            name.push(b"nn.Module: ");
+            name.push_some(class);
+            slot.set(OpenModule {
+                hash: *hash,
+                depth: self.operators.get(),
+            });
             self.module_count.set(self.module_count.get() + 1);
             send(
                 MarkerKind::Push,

@@ -105,10 +105,10 @@ fn search(name: &[u8], head: &mut Head) -> Option<usize> {
     folders.split(|byte| *byte == b':').find_map(|folder| {
         let mut path = Path::EMPTY;
         if !folder.is_empty() {
-            path.push(folder)?;
-            path.push(b"/")?;
+            path.try_push(folder).ok()?;
+            path.try_push(b"/").ok()?;
         }
-        path.push(name)?;
+        path.try_push(name).ok()?;
         read_head(libc::AT_FDCWD, path.as_ptr(), head)
     })
 }

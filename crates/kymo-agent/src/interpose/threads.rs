@@ -31,7 +31,7 @@ unsafe extern "C" fn pthread_create(
             return libc::EAGAIN;
         };
         // Not the program's allocator, which may be what is creating this thread.
-        let is_wanted = config::get().timer_period.is_some() || causal::lab().is_some();
+        let is_wanted = config::get().timer_period.is_some() || causal::experiments().is_some();
         let Some(page) = is_wanted
             .then(|| sys::map_private(0, sys::PAGE).ok())
             .flatten()

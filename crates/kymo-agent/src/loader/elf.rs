@@ -315,6 +315,14 @@ pub fn search<T>(mut visit: impl FnMut(usize, &Module) -> Option<T>) -> Option<T
     found
 }
 
+/// Shows `visit` each loaded module, with its place in the order of loading.
+pub fn for_each(mut visit: impl FnMut(usize, &Module)) {
+    search(|index, module| {
+        visit(index, module);
+        None::<()>
+    });
+}
+
 /// The first definition of a name.
 pub fn find(name: &[u8]) -> Option<usize> {
     search(|_, module| module.defines(name, None))

@@ -8,6 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use kymo_abi::python::Layout;
 
+use super::unsupported::Unsupported;
 use crate::core::text::{bytes, list};
 use crate::loader::elf::{Module, find as find_symbol};
 use crate::loader::libraries;
@@ -150,15 +151,17 @@ pub unsafe fn class_name<'a>(layout: &Layout, object: Object) -> &'a [u8] {
     }
 }
 
+/// `None` for null.
 pub fn some(object: Object) -> Option<Object> {
     (!object.is_null()).then_some(object)
 }
 
 impl Api {
-    /// Looks the functions up in the interpreter's module. Returns `None` if one is missing.
-    pub fn load(layout: Layout, module: &Module) -> Option<()> {
-        API.store(libraries::keep(Self::find(layout, module)?)?, Release);
-        Some(())
+    /// Looks the functions up in the interpreter's module, and publishes them for [`Self::get`].
+    pub fn load(layout: Layout, module: &Module) -> Result<(), Unsupported> {
+        let api = Self::find(layout, module).and_then(libraries::keep);
+        API.store(api.ok_or(Unsupported::MissingSymbol)?, Release);
+        Ok(())
     }
 
     #[inline(always)]
@@ -199,7 +202,7 @@ impl Api {
     /// # Safety
     /// The thread holds the GIL.
     pub unsafe fn quietly<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (mut kind, mut value, mut traceback) = (null_mut(), null_mut(), null_mut());
+        let [mut kind, mut value, mut traceback] = [null_mut(); 3];
         // SAFETY: the caller's promise. The three references pass out and back in.
         unsafe {
             (self.take_error)(&mut kind, &mut value, &mut traceback);
@@ -209,22 +212,24 @@ impl Api {
         }
     }
 
+    /// A string's bytes in UTF-8, or `?` if it has none.
+    ///
     /// # Safety
     /// It is called inside `quietly`, and `text` is null or a string that outlives `'a`.
     pub unsafe fn text<'a>(&self, text: Object) -> &'a [u8] {
         let mut length = 0;
         // SAFETY: the caller's promise. The string keeps those bytes.
         unsafe {
-            match some(text)
-                .map(|object| (self.utf8)(object, &mut length))
-                .filter(|start| !start.is_null())
-            {
-                Some(start) => list(start, length as usize),
-                None => {
-                    (self.clear_error)();
-                    b"?"
-                }
+            let start = if text.is_null() {
+                core::ptr::null()
+            } else {
+                (self.utf8)(text, &mut length)
+            };
+            if start.is_null() {
+                (self.clear_error)();
+                return b"?";
             }
+            list(start, length as usize)
         }
     }
 }

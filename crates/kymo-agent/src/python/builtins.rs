@@ -16,7 +16,8 @@ pub fn are_wanted() -> bool {
     config::settings().python_builtins
 }
 
-/// Before 3.12 only a thread's profile function hears of them. One of the program's own goes first.
+/// Installs the agent's profile function in a thread, unless the program has set one. Before 3.12,
+/// nothing else hears of such calls.
 ///
 /// # Safety
 /// The thread holds the GIL, and `state` is its own.
@@ -30,22 +31,22 @@ pub unsafe fn watch_thread(api: &Api, state: Object) {
     }
 }
 
+// The events of a profile function that concern functions written in C.
+const C_CALL: c_int = 4;
+const C_EXCEPTION: c_int = 5;
+const C_RETURN: c_int = 6;
+
 unsafe extern "C" fn profile(_: Object, _: Object, event: c_int, callee: Object) -> c_int {
-    // `PyTrace_C_CALL`, `PyTrace_C_EXCEPTION` and `PyTrace_C_RETURN`
-    if let (Some(api), 4..=6) = (Api::get(), event) {
-        // SAFETY: the interpreter holds the GIL and what is called, whose definition begins with
-        // its name.
-        unsafe {
-            // These may put another function in this one's place, which would hear of their end.
-            let name = definition(api, callee).map(|definition| bytes(field(definition, 0)));
-            if !matches!(name, Some(b"setprofile" | b"enable" | b"disable")) {
-                pass(
-                    api,
-                    callee,
-                    event == 4,
-                    if event == 5 { RAISED } else { PLAIN },
-                );
-            }
+    let (Some(api), C_CALL | C_EXCEPTION | C_RETURN) = (Api::get(), event) else {
+        return 0;
+    };
+    // SAFETY: the interpreter holds the GIL and what is called, whose definition begins with its name.
+    unsafe {
+        // These may put another function in this one's place, which would hear of their end.
+        let name = definition(api, callee).map(|definition| bytes(field(definition, 0)));
+        if !matches!(name, Some(b"setprofile" | b"enable" | b"disable")) {
+            let passage = if event == C_EXCEPTION { RAISED } else { PLAIN };
+            record(api, callee, event == C_CALL, passage);
         }
     }
     0
@@ -55,19 +56,23 @@ unsafe extern "C" fn profile(_: Object, _: Object, event: c_int, callee: Object)
 ///
 /// # Safety
 /// The thread holds the GIL, and `callee` is alive.
-pub unsafe fn pass(api: &Api, callee: Object, is_entry: bool, passage: u64) {
+pub unsafe fn record(api: &Api, callee: Object, is_entry: bool, passage: u64) {
     // SAFETY: the caller's promise.
     unsafe {
-        let function = definition(api, callee)
-            .and_then(|definition| number(definition as usize))
-            .map(|number| Function {
-                object: callee,
-                number,
-            });
-        match function.filter(|function| !function.is_switched_off()) {
-            Some(function) if is_entry => _ = function.enter(api, passage),
-            Some(function) => function.exit(api, passage),
-            None => {}
+        let Some(number) = definition(api, callee).and_then(|found| number(found as usize)) else {
+            return;
+        };
+        let function = Function {
+            object: callee,
+            number,
+        };
+        if function.is_switched_off() {
+            return;
+        }
+        if is_entry {
+            function.enter(api, passage);
+        } else {
+            function.exit(api, passage);
         }
     }
 }

@@ -1,4 +1,7 @@
 //! Numbers and names Python's functions, and writes the records of their calls.
+//!
+//! Each record has a *passage*, which says how the function was entered or left: by a plain call or
+//! return, by suspending or resuming a generator, or by an exception.
 
 use core::cell::Cell;
 use core::ptr::null_mut;
@@ -12,6 +15,7 @@ use kymo_abi::ticks;
 
 use super::api::{Api, Object, field, some};
 use super::builtin_names;
+use super::unsupported::Unsupported;
 use crate::core::arch::zeroed_thread_local;
 use crate::core::text::{list, mix};
 use crate::core::{link, process, thread};
@@ -34,7 +38,7 @@ zeroed_thread_local! {
 
 /// What a thread knows of its Python calls. All zero is valid.
 pub struct Tracer {
-    /// How many of the innermost began while no window was open or near.
+    /// How many of the innermost calls began while nothing was being recorded.
     passed_over: Cell<u32>,
 }
 
@@ -53,9 +57,11 @@ pub struct Function {
     pub number: usize,
 }
 
+/// Reserves the slots in code objects where the agent keeps their numbers and names.
+///
 /// # Safety
 /// The thread holds the GIL.
-pub unsafe fn prepare(api: &Api) -> Option<()> {
+pub unsafe fn prepare(api: &Api) -> Result<(), Unsupported> {
     // SAFETY: the caller's promise. `Py_DecRef` accepts null.
     unsafe {
         NUMBER_INDEX.store((api.new_extra)(None), Relaxed);
@@ -63,17 +69,23 @@ pub unsafe fn prepare(api: &Api) -> Option<()> {
             NAME_INDEX.store((api.new_extra)(Some(api.release)), Relaxed);
         }
     }
-    (NUMBER_INDEX.load(Relaxed) >= 0).then_some(())
+    if NUMBER_INDEX.load(Relaxed) < 0 {
+        return Err(Unsupported::NoCodeSlot);
+    }
+    Ok(())
 }
 
+/// What the agent keeps in one slot of a code object, if anything.
+///
 /// # Safety
 /// The thread holds the GIL, and `code` is a code object.
 #[inline(always)]
 unsafe fn extra(api: &Api, code: Object, index: &AtomicIsize) -> Option<Object> {
-    let (mut found, index) = (
-        null_mut(),
-        Some(index.load(Relaxed)).filter(|index| *index >= 0)?,
-    );
+    let index = index.load(Relaxed);
+    if index < 0 {
+        return None;
+    }
+    let mut found = null_mut();
     // SAFETY: the caller's promise.
     unsafe { (api.extra)(code, index, &mut found) };
     some(found)
@@ -86,34 +98,34 @@ unsafe fn qualified_name(api: &Api, code: Object) -> Object {
     unsafe { extra(api, code, &NAME_INDEX).unwrap_or_else(|| field(code, api.layout.code_name())) }
 }
 
-/// Before 3.11 a code object has only its bare name. But the code that defines it always runs
-/// first.
+/// Gives qualified names to the functions and classes that `code` defines. Before 3.11 a code object
+/// has only its bare name, but the code that defines it always runs first.
 ///
 /// # Safety
 /// The thread holds the GIL, `code` is a code object, and the call is inside [`Api::quietly`].
-unsafe fn qualify_children(api: &Api, code: Object) -> Option<()> {
+unsafe fn qualify_children(api: &Api, code: Object) {
     // SAFETY: the caller's promise. Each new name belongs to its code object.
     unsafe {
         let own: Object = field(code, api.layout.code_name());
         let pattern = match api.text(own) {
-            b"<module>" => return None,
+            b"<module>" => return,
             [b'<', ..] if api.text(own) != b"<lambda>" => c"%U.%U",
             _ if field::<i32>(code, api.layout.code_flags()) & IS_FUNCTION == 0 => c"%U.%U",
             _ => c"%U.<locals>.%U",
         };
         let constants = field(code, api.layout.code_constants());
-        let all =
-            (0..(api.tuple_size)(constants)).map(|position| (api.tuple_item)(constants, position));
-        for child in all.filter(|child| api.type_of(*child) == api.code_type) {
+        for index in 0..(api.tuple_size)(constants) {
+            let child = (api.tuple_item)(constants, index);
+            if api.type_of(child) != api.code_type {
+                continue;
+            }
             let bare: Object = field(child, api.layout.code_name());
-            let name = some((api.format)(
-                pattern.as_ptr(),
-                qualified_name(api, code),
-                bare,
-            ))?;
+            let name = (api.format)(pattern.as_ptr(), qualified_name(api, code), bare);
+            if name.is_null() {
+                return;
+            }
             (api.set_extra)(child, NAME_INDEX.load(Relaxed), name);
         }
-        Some(())
     }
 }
 
@@ -139,7 +151,7 @@ impl Function {
         link::header().is_some_and(|header| header.is_switched_off(self.number))
     }
 
-    /// Says whether it was recorded.
+    /// Records an entry, unless nothing is being recorded now. Returns whether it has.
     ///
     /// # Safety
     /// The thread holds the GIL, and the function's object is alive.
@@ -157,8 +169,10 @@ impl Function {
         !is_resting && unsafe { self.record(api, RecordKind::Enter, passage) }
     }
 
+    /// Records an exit, unless its entry was passed over.
+    ///
     /// # Safety
-    /// The same.
+    /// The thread holds the GIL, and the function's object is alive.
     #[inline(always)]
     pub unsafe fn exit(self, api: &Api, passage: u64) {
         let passed_over = &own_tracer().passed_over;
@@ -176,8 +190,9 @@ impl Function {
             .name(&[])
             .slot()
             .or_else(|| unsafe { self.define(api) });
-        slot.inspect(|slot| thread::record(kind.site(FIRST_SLOT + slot), passage, ticks()))
-            .is_some()
+        let Some(slot) = slot else { return false };
+        thread::record(kind.site(FIRST_SLOT + slot), passage, ticks());
+        true
     }
 
     #[inline(always)]
@@ -189,10 +204,11 @@ impl Function {
         )
     }
 
+    /// Sends the function's name and source to the recorder, and returns the slot that it gets.
     #[cold]
     #[inline(never)]
     unsafe fn define(self, api: &Api) -> Option<u32> {
-        let tell = |name: &[u8], path: &[u8], first_line: u32| {
+        let send_name = |name: &[u8], path: &[u8], first_line: u32| {
             let place = u64::from(first_line) << 32 | self.number.min(u32::MAX as usize) as u64;
             let source = (path.get(..MAX_PATH).unwrap_or(path), place);
             self.name(&[name]).define(|| source)
@@ -207,14 +223,14 @@ impl Function {
                 if self.number >= builtin_names::NUMBERS {
                     let file = field(self.object, api.layout.code_file());
                     let line = field(self.object, api.layout.code_first_line());
-                    return tell(
+                    return send_name(
                         api.text(qualified_name(api, self.object)),
                         api.text(file),
                         line,
                     );
                 }
                 let name = builtin_names::name(api, self.object);
-                let slot = tell(api.text(name), &[], 0);
+                let slot = send_name(api.text(name), &[], 0);
                 (api.release)(name);
                 slot
             })
@@ -222,6 +238,7 @@ impl Function {
     }
 }
 
+/// Gives a code object its number.
 #[cold]
 unsafe fn number(api: &Api, code: Object) -> usize {
     let fresh = NEXT_NUMBER.fetch_add(1, Relaxed);
@@ -233,7 +250,9 @@ unsafe fn number(api: &Api, code: Object) -> usize {
         }
         api.quietly(|| {
             (api.set_extra)(code, NUMBER_INDEX.load(Relaxed), fresh as Object);
-            (NAME_INDEX.load(Relaxed) >= 0).then(|| qualify_children(api, code));
+            if NAME_INDEX.load(Relaxed) >= 0 {
+                qualify_children(api, code);
+            }
         });
         fresh
     };

@@ -11,6 +11,7 @@ use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
 
 use super::api::{Api, Object, field};
 use super::calls::{self, Function};
+use super::unsupported::Unsupported;
 use super::{arguments, builtins};
 use crate::core::thread;
 use crate::support::stack;
@@ -22,7 +23,7 @@ static HAS_GONE_DEEP: AtomicBool = AtomicBool::new(false);
 
 /// # Safety
 /// The thread holds the GIL.
-pub unsafe fn install(api: &Api) -> Option<()> {
+pub unsafe fn install(api: &Api) -> Result<(), Unsupported> {
     // SAFETY: the caller's promise.
     unsafe {
         if (api.evaluator)((api.interpreter)()) as usize != evaluate as *const () as usize {
@@ -30,7 +31,7 @@ pub unsafe fn install(api: &Api) -> Option<()> {
             (api.set_evaluator)((api.interpreter)(), evaluate);
         }
     }
-    Some(())
+    Ok(())
 }
 
 unsafe extern "C" fn evaluate(state: Object, frame: Object, throws: c_int) -> Object {
@@ -52,13 +53,15 @@ unsafe extern "C" fn evaluate(state: Object, frame: Object, throws: c_int) -> Ob
         }
         let is_resumed = can_suspend && has_begun(api, frame, code);
         if function.enter(api, if is_resumed { INTERIM } else { PLAIN }) && !is_resumed {
-            arguments::tell(api, code, || Some(frame));
+            arguments::send(api, code, || Some(frame));
         }
         let result = (api.evaluate)(state, frame, throws);
-        let passage = match result.is_null() {
-            true => RAISED,
-            false if can_suspend && is_suspended(api, frame) => INTERIM,
-            false => PLAIN,
+        let passage = if result.is_null() {
+            RAISED
+        } else if can_suspend && is_suspended(api, frame) {
+            INTERIM
+        } else {
+            PLAIN
         };
         function.exit(api, passage);
         result
@@ -71,6 +74,7 @@ unsafe fn only_makes_generator(api: &Api, frame: Object) -> bool {
     api.layout.minor() == 11 && unsafe { field::<u8>(frame, api.layout.frame_owner()) } == 0
 }
 
+/// Whether a generator's frame has run before, so that this evaluation resumes it.
 unsafe fn has_begun(api: &Api, frame: Object, code: Object) -> bool {
     const FIRST_TRACEABLE: u64 = 168;
     let position = api.layout.frame_position();
@@ -84,6 +88,7 @@ unsafe fn has_begun(api: &Api, frame: Object, code: Object) -> bool {
     }
 }
 
+/// Whether a generator's frame has just yielded, and not ended.
 unsafe fn is_suspended(api: &Api, frame: Object) -> bool {
     // SAFETY: these are `f_stacktop`, `f_state`, and `gi_frame_state` of the generator around the
     // frame.
@@ -96,7 +101,8 @@ unsafe fn is_suspended(api: &Api, frame: Object) -> bool {
     }
 }
 
-/// Traced calls use the thread's stack, and in 3.11 others do not. They must not overflow it.
+/// Whether over half of the thread's stack is used at `pointer`. Traced calls use that stack, and
+/// in 3.11 others do not, so they must not overflow it.
 #[inline(always)]
 fn is_deep(pointer: usize) -> bool {
     let [start, size] = stack::own();

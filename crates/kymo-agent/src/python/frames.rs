@@ -28,7 +28,10 @@ struct Interpreter {
 
 static INTERPRETER: AtomicPtr<Interpreter> = AtomicPtr::new(null_mut());
 
-/// `module` is never unloaded.
+/// A frame as it is sent to the recorder: two words.
+pub type EncodedFrame = [[u8; 8]; 2];
+
+/// Prepares to read the frames of the interpreter in `module`, which is never unloaded.
 pub fn bind(layout: Layout, module: &Module) {
     let find = |name: &[u8]| module.defines(name, None);
     let functions = find(b"PyGILState_GetThisThreadState")
@@ -47,14 +50,16 @@ pub fn bind(layout: Layout, module: &Module) {
     );
 }
 
+/// The interpreter's layout, and the address of the calling thread's `PyThreadState`, if it has one.
 fn own_state() -> Option<(&'static Layout, u64)> {
     // SAFETY: neither function needs the GIL, or an interpreter that has started.
     unsafe {
-        let interpreter = INTERPRETER
-            .load(Acquire)
-            .as_ref()
-            .filter(|interpreter| (interpreter.is_ending)() == 0)?;
-        Some((&interpreter.layout, (interpreter.own_state)())).filter(|found| found.1 != 0)
+        let interpreter = INTERPRETER.load(Acquire).as_ref()?;
+        if (interpreter.is_ending)() != 0 {
+            return None;
+        }
+        let state = (interpreter.own_state)();
+        (state != 0).then_some((&interpreter.layout, state))
     }
 }
 
@@ -93,6 +98,7 @@ pub unsafe fn receivers(method: &[u8], mut visit: impl FnMut(u64, u64, &'static 
     });
 }
 
+/// A hash of all the thread's frames and their instructions.
 pub fn hash() -> u64 {
     let mut hash = 0;
     walk(|_, frame| hash = frame.encode().into_iter().fold(hash, mix));
@@ -110,37 +116,39 @@ pub fn site() -> u64 {
     own_state().and_then(hash).unwrap_or(0)
 }
 
-/// Sends `Message::PythonFrames`, if the thread has any.
+/// Sends the thread's frames to the recorder, if it has any.
 pub fn send() {
-    let tell = |frames: &[[[u8; 8]; 2]]| {
-        thread::send(&PythonFrames, &[frames.as_flattened().as_flattened()])
+    let send_batch = |frames: &[EncodedFrame]| {
+        thread::send(&PythonFrames, &[frames.as_flattened().as_flattened()]);
     };
-    let (mut frames, mut count) = ([[[0; 8]; 2]; FRAMES_A_MESSAGE], 0);
+    let mut batch = [EncodedFrame::default(); FRAMES_A_MESSAGE];
+    let mut count = 0;
     walk(|_, frame| {
-        frames
-            .iter_mut()
-            .skip(count)
-            .take(1)
-            .for_each(|slot| *slot = frame.encode().map(u64::to_le_bytes));
-        count = (count + 1) % FRAMES_A_MESSAGE;
-        (count == 0).then(|| tell(&frames));
+        if let Some(slot) = batch.get_mut(count) {
+            *slot = frame.encode().map(u64::to_le_bytes);
+        }
+        count += 1;
+        if count == FRAMES_A_MESSAGE {
+            send_batch(&batch);
+            count = 0;
+        }
     });
-    frames
-        .get(..count)
-        .filter(|found| !found.is_empty())
-        .map(tell);
+    if count > 0 {
+        send_batch(batch.get(..count).unwrap_or_default());
+    }
 }
 
 /// Encodes the thread's innermost frames for a signal handler, and returns their number and whether
 /// they are all. The thread may have been changing them, so the kernel reads them: it survives a
 /// stray pointer.
-pub fn copy_interrupted(into: &mut [[[u8; 8]; 2]]) -> (usize, bool) {
+pub fn copy_interrupted(into: &mut [EncodedFrame]) -> (usize, bool) {
     /// Enough for the fields of one frame.
     const BLOCK: usize = 128;
     let Some((layout, state)) = own_state() else {
         return (0, true);
     };
-    let (mut block, mut block_start) = ([0; BLOCK], None);
+    let mut block = [0; BLOCK];
+    let mut block_start = None;
     let word = &mut |address: u64| {
         let start = address as usize & !(BLOCK - 1);
         if block_start != Some(start) {

@@ -14,6 +14,7 @@ use kymo_abi::python::{GreenletSwitch, PythonNotice};
 
 use super::api::{Api, METH_NOARGS, METH_VARARGS, Method, Object, some};
 use super::calls;
+use super::unsupported::{Unsupported, checked};
 use crate::core::thread;
 use crate::loader::elf::Module;
 use crate::loader::libraries;
@@ -68,14 +69,24 @@ unsafe extern "C" fn new_greenlet(class: Object, arguments: Object, keywords: Ob
     // SAFETY: the interpreter holds the GIL, and `bind` has stored the function that this replaces.
     unsafe {
         if let Some(api) = Api::get()
-            && api
-                .quietly(|| api.exclusively(|| hooks(api))??.trace_thread(api))
-                .is_none()
+            && !api.quietly(|| trace_this_thread(api))
         {
             thread::notify(PythonNotice::UnknownGreenlets, 0);
         }
         let real = core::mem::transmute::<usize, Constructor>(REAL_NEW.load(Relaxed));
         real(class, arguments, keywords)
+    }
+}
+
+/// Has the calling thread's switches reported, and returns whether that has worked.
+///
+/// # Safety
+/// The thread holds the GIL. A failure may leave an exception.
+unsafe fn trace_this_thread(api: &Api) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let hooks = api.exclusively(|| hooks(api)).flatten();
+        hooks.is_some_and(|hooks| hooks.trace_thread(api).is_ok())
     }
 }
 
@@ -149,13 +160,13 @@ impl Hooks {
     ///
     /// # Safety
     /// The thread holds the GIL. A failure leaves an exception.
-    unsafe fn trace_thread(&self, api: &Api) -> Option<()> {
+    unsafe fn trace_thread(&self, api: &Api) -> Result<(), Unsupported> {
         // SAFETY: the caller's promise. Each new reference is released once.
         unsafe {
-            let own = some((self.real_gettrace)(self.module, null_mut()))?;
+            let own = checked((self.real_gettrace)(self.module, null_mut()))?;
             if method_of(api, own) == Some(&raw const self.tracer) {
                 (api.release)(own);
-                return Some(());
+                return Ok(());
             }
             let method = (&raw const self.tracer).cast_mut().cast();
             let tracer = some((api.new_function)(method, own, null_mut()));
@@ -168,7 +179,7 @@ impl Hooks {
             {
                 (api.release)(object);
             }
-            previous.map(drop)
+            previous.map(drop).ok_or(Unsupported::CallFailed)
         }
     }
 
@@ -198,7 +209,8 @@ unsafe extern "C" fn settrace(module: Object, arguments: Object) -> Object {
     // SAFETY: the interpreter holds the GIL, and these are the real function's own arguments.
     unsafe {
         let previous = (hooks.real_settrace)(module, arguments);
-        api.quietly(|| hooks.trace_thread(api));
+        // The program's call has done what it asked for, even if the switches now go untraced.
+        let _ = api.quietly(|| hooks.trace_thread(api));
         hooks.unwrap(api, previous)
     }
 }

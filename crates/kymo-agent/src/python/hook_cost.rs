@@ -23,12 +23,12 @@ const PY_FILE_INPUT: i32 = 257;
 static IS_MEASURED: AtomicBool = AtomicBool::new(false);
 
 /// The loop of empty calls, and how long it took untraced.
-pub struct Specimen {
+pub struct EmptyLoop {
     globals: Object,
     untraced_ticks: Option<u64>,
 }
 
-impl Specimen {
+impl EmptyLoop {
     /// Times the loop without the hook, once for each process image.
     ///
     /// # Safety
@@ -41,12 +41,12 @@ impl Specimen {
         unsafe {
             api.quietly(|| {
                 let globals = some((api.new_dictionary)())?;
-                let (source, file) = (SOURCE.as_ptr(), SPECIMEN_FILE.as_ptr());
+                let flags = core::ptr::null_mut();
                 let code = some((api.compile)(
-                    source,
-                    file,
+                    SOURCE.as_ptr(),
+                    SPECIMEN_FILE.as_ptr(),
                     PY_FILE_INPUT,
-                    core::ptr::null_mut(),
+                    flags,
                     -1,
                 ));
                 if let Some(code) = code {
@@ -70,9 +70,11 @@ impl Specimen {
         let traced_ticks = unsafe {
             api.quietly(|| {
                 // While no window is near, the hook records nothing and would seem too cheap.
-                let ticks = link::is_awake()
-                    .then(|| time_loop(api, self.globals))
-                    .flatten();
+                let ticks = if link::is_awake() {
+                    time_loop(api, self.globals)
+                } else {
+                    None
+                };
                 (api.clear_dictionary)(self.globals);
                 (api.release)(self.globals);
                 ticks

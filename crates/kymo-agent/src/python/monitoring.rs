@@ -9,10 +9,12 @@ use kymo_abi::python::passage::{INTERIM, PLAIN, RAISED};
 
 use super::api::{Api, METH_VARARGS, Method, Object, field, some};
 use super::calls::{self, Function};
+use super::unsupported::{Unsupported, checked};
 use super::{arguments, builtins};
 use crate::loader::libraries;
 
-/// Debuggers, coverage tools, profilers and optimisers have 0, 1, 2 and 5.
+/// The agent's id in `sys.monitoring`. Debuggers, coverage tools, profilers and optimisers have 0,
+/// 1, 2 and 5.
 const TOOL: c_int = 4;
 /// The offset of `tp_vectorcall_offset` in a type, which says where its objects have their entry
 /// point.
@@ -40,75 +42,90 @@ const BUILTIN_EVENTS: [(&CStr, Callback); 3] = [
 
 /// # Safety
 /// The thread holds the GIL. A failure leaves an exception.
-pub unsafe fn install(api: &Api) -> Option<()> {
-    // SAFETY: the caller's promise. Each format suits its arguments, and the few references are
-    // kept for good.
+pub unsafe fn install(api: &Api) -> Result<(), Unsupported> {
+    // SAFETY: the caller's promise. Each format suits its arguments, and the few references are kept for
+    // good.
     unsafe {
-        let monitoring = some((api.of_sys)(c"monitoring".as_ptr()))?;
-        if some((api.call_method)(
-            monitoring,
-            c"get_tool".as_ptr(),
-            c"i".as_ptr(),
-            TOOL,
-        ))? != api.none
-        {
-            return Some(());
+        let monitoring = checked((api.of_sys)(c"monitoring".as_ptr()))?;
+        let call = api.call_method;
+        let holder = call(monitoring, c"get_tool".as_ptr(), c"i".as_ptr(), TOOL);
+        if checked(holder)? != api.none {
+            return Ok(());
         }
         calls::prepare(api)?;
-        DISABLE.store(
-            some((api.attribute)(monitoring, c"DISABLE".as_ptr()))?,
-            Relaxed,
-        );
-        some((api.call_method)(
+        let disable = (api.attribute)(monitoring, c"DISABLE".as_ptr());
+        DISABLE.store(checked(disable)?, Relaxed);
+        let name = c"kymo".as_ptr();
+        checked(call(
             monitoring,
             c"use_tool_id".as_ptr(),
             c"is".as_ptr(),
             TOOL,
-            c"kymo".as_ptr(),
+            name,
         ))?;
-        let method = Method::new(c"kymo", nothing, METH_VARARGS);
-        let (method, events) = (
-            libraries::keep(method)?,
-            some((api.attribute)(monitoring, c"events".as_ptr()))?,
-        );
+
+        let builtin_events: &[_] = if builtins::are_wanted() {
+            &BUILTIN_EVENTS
+        } else {
+            &[]
+        };
+        let method = libraries::keep(Method::new(c"kymo", nothing, METH_VARARGS))
+            .ok_or(Unsupported::CallFailed)?;
         let mut all = 0;
-        for (name, callback) in EVENTS
-            .iter()
-            .chain(BUILTIN_EVENTS.iter().filter(|_| builtins::are_wanted()))
-        {
-            let event =
-                (api.integer)(some((api.attribute)(events, name.as_ptr()))?, &mut 0) as c_int;
-            let function = some((api.new_function)(method.cast(), null_mut(), null_mut()))?;
-            // The usual entry point counts towards the limit of recursion.
-            let entry_point = api
-                .member::<usize>(api.function_type, VECTORCALL_OFFSET)
-                .read();
-            function
-                .byte_add(entry_point)
-                .cast::<Callback>()
-                .write(*callback);
-            some((api.call_method)(
-                monitoring,
-                c"register_callback".as_ptr(),
-                c"iiO".as_ptr(),
-                TOOL,
-                event,
-                function,
-            ))?;
-            all |= event;
+        for (event, callback) in EVENTS.iter().chain(builtin_events) {
+            all |= register(api, monitoring, method, event, *callback)?;
         }
-        some((api.call_method)(
+        checked(call(
             monitoring,
             c"set_events".as_ptr(),
             c"ii".as_ptr(),
             TOOL,
             all,
-        ))
-        .map(drop)
+        ))?;
+        Ok(())
     }
 }
 
-/// `None` needs no reference in these versions.
+/// Registers `callback` for the event with this name, and returns that event's bit.
+///
+/// # Safety
+/// The thread holds the GIL, `monitoring` is that module, and `method` is never freed.
+unsafe fn register(
+    api: &Api,
+    monitoring: Object,
+    method: *mut Method,
+    name: &CStr,
+    callback: Callback,
+) -> Result<c_int, Unsupported> {
+    // SAFETY: the caller's promise. The new function has its entry point at the offset that its type gives.
+    unsafe {
+        let events = checked((api.attribute)(monitoring, c"events".as_ptr()))?;
+        let event =
+            (api.integer)(checked((api.attribute)(events, name.as_ptr()))?, &mut 0) as c_int;
+        let function = checked((api.new_function)(method.cast(), null_mut(), null_mut()))?;
+        // The usual entry point counts towards the limit of recursion, so it is replaced.
+        let entry_point = api
+            .member::<usize>(api.function_type, VECTORCALL_OFFSET)
+            .read();
+        function
+            .byte_add(entry_point)
+            .cast::<Callback>()
+            .write(callback);
+        let (method_name, format) = (c"register_callback".as_ptr(), c"iiO".as_ptr());
+        checked((api.call_method)(
+            monitoring,
+            method_name,
+            format,
+            TOOL,
+            event,
+            function,
+        ))?;
+        Ok(event)
+    }
+}
+
+/// The body of the callbacks' function objects, which their entry points bypass. `None` needs no
+/// reference in these versions.
 extern "C" fn nothing(_: Object, _: Object) -> Object {
     Api::get().map_or(null_mut(), |api| api.none)
 }
@@ -148,7 +165,7 @@ unsafe extern "C" fn on_code<const IS_ENTRY: bool, const PASSAGE: u64, const CAN
         if !IS_ENTRY {
             function.exit(api, PASSAGE);
         } else if function.enter(api, PASSAGE) && PASSAGE == PLAIN {
-            arguments::tell(api, code, || {
+            arguments::send(api, code, || {
                 let word = &mut |address| Some(field(address as Object, 0));
                 some(api.layout.innermost((api.thread_state)() as u64, word)? as Object)
             });
@@ -168,7 +185,9 @@ unsafe extern "C" fn on_call<const IS_ENTRY: bool, const PASSAGE: u64>(
     };
     // SAFETY: the interpreter holds the GIL and what is called.
     unsafe {
-        argument(all, count, 2).inspect(|callee| builtins::pass(api, *callee, IS_ENTRY, PASSAGE))
-    };
+        if let Some(callee) = argument(all, count, 2) {
+            builtins::record(api, callee, IS_ENTRY, PASSAGE);
+        }
+    }
     api.none
 }

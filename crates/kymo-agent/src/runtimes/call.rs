@@ -35,13 +35,14 @@ zeroed_thread_local! {
 pub struct Call<'a> {
     pub callee: &'static Callee,
     pub arguments: &'a mut Arguments,
-    /// Where its return address lies.
+    /// The address of the call's return address, which ties its exit to its entry.
     pub place: u64,
     /// When the real function returned.
     pub end: u64,
 }
 
 impl Call<'_> {
+    /// The argument with this index, counted from zero.
     #[inline(always)]
     pub fn word(&self, index: u8) -> usize {
         self.arguments.get(usize::from(index)).copied().unwrap_or(0)
@@ -60,10 +61,9 @@ impl Call<'_> {
     /// # Safety
     /// `value` is valid as that argument until the call has returned.
     pub unsafe fn replace(&mut self, index: u8, value: usize) {
-        self.arguments
-            .get_mut(usize::from(index))
-            .into_iter()
-            .for_each(|slot| *slot = value);
+        if let Some(argument) = self.arguments.get_mut(usize::from(index)) {
+            *argument = value;
+        }
     }
 
     /// Calls the real function, and records nothing.
@@ -86,7 +86,8 @@ impl Call<'_> {
         has_succeeded: impl FnOnce(&Self, usize) -> bool,
         describe: impl FnOnce(&Self, usize),
     ) -> usize {
-        let (start, result) = (ticks(), self.forward());
+        let start = ticks();
+        let result = self.forward();
         self.end = ticks();
         if has_succeeded(self, result) {
             self.enter(start, 0);
@@ -98,6 +99,7 @@ impl Call<'_> {
         result
     }
 
+    /// Sends what the call has done, such as the size of its message.
     #[inline(always)]
     pub fn tell(&self, detail: CallInfo) {
         tell(detail, self.end);
@@ -109,11 +111,8 @@ impl Call<'_> {
         self.callee.with_name(
             #[inline(always)]
             |name| {
-                if code == 0 { name } else { name.at(code) }.record(
-                    RecordKind::Enter,
-                    self.place,
-                    now,
-                )
+                let name = if code == 0 { name } else { name.at(code) };
+                name.record(RecordKind::Enter, self.place, now);
             },
         );
     }

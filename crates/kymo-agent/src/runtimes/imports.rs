@@ -10,13 +10,13 @@ use kymo_abi::lifecycle::CoreNotice;
 use kymo_abi::runtime::Library;
 
 use super::table::{Function, Table};
-use super::{mpi, old_kokkos, wrappers};
+use super::{mpi, wrappers};
 use crate::core::sys::{self, PAGE, syscall};
 use crate::core::{config, process, thread};
 use crate::gpu::cuda;
 use crate::loader::elf::{self, Import, Module};
 use crate::loader::modules;
-use crate::source::Loading;
+use crate::source::{ImportedFunction, Loading};
 use crate::{causal, sources};
 
 /// How many modules were loaded at the start. Their symbols are global.
@@ -25,15 +25,15 @@ static AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// The functions with which a program can load a runtime, or find Kymo's API.
 const LOADER_FUNCTIONS: [&[u8]; 4] = [b"dlopen", b"dlmopen", b"dlsym", b"dlvsym"];
 
+/// Wraps the imports of the executable and of the libraries that came with it.
 pub fn wrap_all() {
     if config::get().is_launched() && process::can_record() {
         // A library comes after the modules that import from it.
-        elf::search(|_, module| cuda::interception::intercept(module).and(None::<()>));
+        elf::for_each(|_, module| cuda::interception::intercept(module));
         let mut count = 0;
-        elf::search(|index, module| {
+        elf::for_each(|index, module| {
             count = index + 1;
             wrap(module);
-            None::<()>
         });
         AT_START.store(count, Relaxed);
     }
@@ -58,19 +58,13 @@ fn wrap(module: &Module) {
     for source in sources::ALL {
         source.module_loaded(module, loading);
     }
-    let is_causal = causal::lab().is_some();
+    let is_causal = causal::experiments().is_some();
     let mut uses_mpi = false;
     for import in module.imports() {
         if LOADER_FUNCTIONS.contains(&import.name) {
             process::allow_for_records();
         }
-        redirect_for_rocm(module, &import);
-        if import.name == b"getenv" {
-            redirect_getenv(module, &import);
-        }
-        if import.name.starts_with(b"cupti") {
-            redirect_cupti(module, &import);
-        }
+        install_stand_ins(module, &import);
         let function = find_wrapped(import.name, is_causal);
         uses_mpi |= function.is_some_and(|function| function.table.library == Library::MPI);
         if !function.is_some_and(|function| redirect(module, &import, function)) && !is_causal {
@@ -139,38 +133,27 @@ fn redirect(module: &Module, import: &Import, function: Function) -> bool {
     true
 }
 
-/// Points an import at the wrapper that recording ROCm needs for it, if there is one.
-fn redirect_for_rocm(module: &Module, import: &Import) {
-    let find_real = || definition(module, import, |_| true);
-    if let Some(wrapper) = crate::gpu::rocm::wrapper_for(module, import.name, find_real) {
-        process::allow_for_records();
-        // SAFETY: the wrapper has the type of the function with this name.
-        if let Err(error) = unsafe { store(module, import.slot(), wrapper) } {
-            thread::notify(CoreNotice::Unwrapped, error as u64);
-        }
-    }
-}
-
-/// Points an import of `getenv` at the wrapper through which an old Kokkos finds the agent.
-fn redirect_getenv(module: &Module, import: &Import) {
-    let find_real = || definition(module, import, |_| true);
-    if let Some(wrapper) = old_kokkos::getenv_wrapper(module, find_real) {
-        // Few such modules hold a Kokkos, so a failure is no reason for a gap.
-        // SAFETY: the wrapper has the type of `getenv`.
-        let _ = unsafe { store(module, import.slot(), wrapper) };
-    }
-}
-
-/// Points an import that is already bound to one of CUPTI's hooked functions at its hook.
-fn redirect_cupti(module: &Module, import: &Import) {
-    // SAFETY: the slot lies in the module's global offset table, and a hook stands in for its
-    // function.
-    unsafe {
-        if let Some(hook) = cuda::interception::replacement(import.name, import.slot().read())
-            && let Err(error) = store(module, import.slot(), hook)
-        {
-            thread::notify(CoreNotice::Unwrapped, error as u64);
-        }
+/// Points an import at a function of the source that has one for it.
+fn install_stand_ins(module: &Module, import: &Import) {
+    let imported = ImportedFunction {
+        importer: module,
+        name: import.name,
+        // SAFETY: the loader has filled the slot, which is aligned.
+        bound: unsafe { import.slot().read() },
+        find_real: &|| definition(module, import, |_| true),
+    };
+    let Some(stand_in) = sources::ALL
+        .iter()
+        .find_map(|source| source.stand_in(&imported))
+    else {
+        return;
+    };
+    // SAFETY: a stand-in has the type of the function that it replaces.
+    let stored = unsafe { store(module, import.slot(), stand_in.address) };
+    if let Err(error) = stored
+        && stand_in.is_needed
+    {
+        thread::notify(CoreNotice::Unwrapped, error as u64);
     }
 }
 
@@ -191,14 +174,16 @@ fn definition(
     accepts: impl Fn(&Module) -> bool,
 ) -> Option<usize> {
     // SAFETY: the loader has filled the slot, which is aligned.
-    let (bound, version) = (unsafe { import.slot().read() }, module.version_of(import));
+    let bound = unsafe { import.slot().read() };
+    let version = module.version_of(import);
+    // An import that is bound lazily points into its own module until its first call.
     let is_lazy = modules::extent(module.info).contains(&bound);
     let (place, real, is_wanted) = elf::search(|index, definer| {
         let defined = definer.defines(import.name, version);
         let address = defined.filter(|address| is_lazy || *address == bound)?;
         Some((index, address, accepts(definer)))
     })?;
-    let has_rival = || {
+    let has_later_definition = || {
         elf::search(|index, other| {
             other
                 .defines(import.name, version)
@@ -206,14 +191,16 @@ fn definition(
         })
         .is_some()
     };
-    let is_certain = !is_lazy || place < AT_START.load(Relaxed) || !has_rival();
+    let is_certain = !is_lazy || place < AT_START.load(Relaxed) || !has_later_definition();
     (is_certain && is_wanted).then_some(real)
 }
 
 /// # Safety
 /// `slot` is one of the module's imports, and `value` can stand in for its function.
 unsafe fn store(module: &Module, slot: *mut usize, value: usize) -> sys::Result<()> {
-    let (page, bias) = (slot as usize & !(PAGE - 1), module.info.dlpi_addr);
+    let page = slot as usize & !(PAGE - 1);
+    let bias = module.info.dlpi_addr;
+    // The loader makes this segment read-only once it has filled it.
     let is_sealed = modules::segments(module.info).iter().any(|segment| {
         let [start, end] = [segment.p_vaddr, segment.p_vaddr + segment.p_memsz]
             .map(|address| bias.wrapping_add(address) as usize & !(PAGE - 1));

@@ -98,12 +98,16 @@ extern "C" fn kokkosp_create_profile_section(label: Label, id: Option<&mut u32>)
         // SAFETY: the label is a C string.
         slot.store(unsafe { libc::strdup(label) }, Relaxed);
     }
-    id.into_iter().for_each(|slot| *slot = index as u32);
+    if let Some(id) = id {
+        *id = index as u32;
+    }
 }
 
 /// Tells Kokkos that the agent needs no fences. It would otherwise wait for the device around every
 /// kernel.
 #[unsafe(no_mangle)]
 extern "C" fn kokkosp_request_tool_settings(_: u32, requires_fencing: Option<&mut bool>) {
-    requires_fencing.into_iter().for_each(|slot| *slot = false);
+    if let Some(requires_fencing) = requires_fencing {
+        *requires_fencing = false;
+    }
 }

@@ -24,13 +24,14 @@ pub enum Shape {
     Barrier,
 }
 
-// Words of glibc's structs.
+// The indexes of 32-bit words in glibc's mutex and rwlock, and the count of one reader in the first
+// word of an rwlock.
 const MUTEX_OWNER: usize = 2;
 const RWLOCK_WRITER: usize = 6;
 const ONE_READER: i32 = 8;
 
-/// The last thread to use each object that does not say who has it, beside part of a hash of the
-/// object's address.
+/// For each object that does not say who has it: 32 bits of a hash of its address, above the id of
+/// the last thread to use it.
 static LAST_THREADS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
 /// The lock, condition or barrier that the program has passed. Only `run` makes one.
@@ -38,16 +39,14 @@ struct Object(usize);
 
 impl Object {
     fn word(&self, index: usize) -> i32 {
-        // SAFETY: the program has passed an object that has this word.
-        unsafe {
-            (self.0 as *const AtomicI32)
-                .wrapping_add(index)
-                .as_ref()
-                .filter(|_| self.0 != 0)
+        if self.0 == 0 {
+            return 0;
         }
-        .map_or(0, |word| word.load(Relaxed))
+        // SAFETY: the program has passed an object that has this word.
+        unsafe { (*(self.0 as *const AtomicI32).add(index)).load(Relaxed) }
     }
 
+    /// The object's entry in `LAST_THREADS`, and the bits that tell it from others with that entry.
     fn entry(&self) -> Option<(&'static AtomicU64, u64)> {
         let hash = mix(0, self.0 as u64);
         Some((
@@ -56,17 +55,24 @@ impl Object {
         ))
     }
 
-    fn sign(&self) {
-        self.entry()
-            .inspect(|(entry, check)| entry.store(check << 32 | u64::from(thread::id()), Relaxed));
+    /// Notes that the calling thread has used the object last.
+    fn note_use(&self) {
+        if let Some((entry, check)) = self.entry() {
+            entry.store(check << 32 | u64::from(thread::id()), Relaxed);
+        }
     }
 
     /// The id of the thread that used the object last, or zero if that is not known.
     fn last_thread(&self) -> i32 {
-        self.entry()
-            .map(|(entry, check)| (entry.load(Relaxed), check))
-            .filter(|(entry, check)| entry >> 32 == *check)
-            .map_or(0, |(entry, _)| entry as i32)
+        let Some((entry, check)) = self.entry() else {
+            return 0;
+        };
+        let stored = entry.load(Relaxed);
+        if stored >> 32 == check {
+            stored as i32
+        } else {
+            0
+        }
     }
 
     /// The thread that would make this call wait.
@@ -89,7 +95,7 @@ impl Object {
 pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
     let object = Object(call.word(0));
     if matches!(shape, Shape::Wake | Shape::Barrier) {
-        object.sign();
+        object.note_use();
     }
     if shape == Shape::Wake {
         return call.forward();
@@ -110,7 +116,7 @@ pub unsafe fn run(call: &mut Call, shape: Shape) -> usize {
             });
         }
         if matches!(shape, Shape::Read | Shape::Spin) && result as i32 == 0 {
-            object.sign();
+            object.note_use();
         }
     })
 }

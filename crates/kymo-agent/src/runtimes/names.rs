@@ -14,6 +14,7 @@ use crate::core::{config, process, sys, thread};
 use crate::loader::modules;
 
 const MAX_TEXT: usize = 1024;
+/// How many slots a name can have. If all are taken, one is replaced at random.
 const WAYS: u32 = 4;
 
 /// The name of a region, in pieces that need not be copied unless it has to be sent.
@@ -50,6 +51,7 @@ impl<'a> Name<'a> {
         }
     }
 
+    /// This name, with the source line of `code` added to it.
     #[inline(always)]
     pub fn at(self, code: usize) -> Self {
         Self {
@@ -59,6 +61,7 @@ impl<'a> Name<'a> {
         }
     }
 
+    /// Writes a record that refers to this name, and first sends the name if it has no slot.
     #[inline(always)]
     pub fn record(self, kind: RecordKind, value: u64, ticks: u64) {
         // SAFETY: the code is running or about to run, and the path is sent at once.
@@ -88,7 +91,8 @@ impl<'a> Name<'a> {
         })
     }
 
-    /// Gives it a slot. `source` has a file's path, and a place in that.
+    /// Sends the name, and returns the slot that it gets. `source` has a file's path, and a place
+    /// in that.
     #[cold]
     #[inline(never)]
     pub fn define<'b>(&self, source: impl FnOnce() -> (&'b [u8], u64)) -> Option<u32> {
@@ -99,7 +103,8 @@ impl<'a> Name<'a> {
         {
             return None;
         }
-        let (mut text, mut defined) = (Text::<MAX_TEXT>::EMPTY, None);
+        let mut text = Text::<MAX_TEXT>::EMPTY;
+        let mut defined = None;
         text.push_name(self.pieces);
         thread::inside_agent(|thread| {
             let Some((process, writer)) = thread.announce() else {
@@ -116,18 +121,16 @@ impl<'a> Name<'a> {
             writer.names.set(Some(keys));
             let evicted =
                 ((self.key >> 32) as u32 ^ ((kymo_abi::ticks() >> 8) as u32 % WAYS)) % NAME_SLOTS;
-            let (slot, (path, address)) = (self.find(keys, 0).unwrap_or(evicted), source());
+            let slot = self.find(keys, 0).unwrap_or(evicted);
+            let (path, address) = source();
             let head =
                 [u64::from(slot) | self.library.number() << 32, address].map(u64::to_le_bytes);
-            if writer.message(
-                process,
-                kymo_abi::runtime::NameDefinition::ID,
-                &[head.as_flattened(), text.as_bytes(), &[0], path],
-            ) {
-                defined = keys
-                    .get(slot as usize)
-                    .map(|key| key.set(self.key | 1))
-                    .map(|()| slot);
+            let parts = [head.as_flattened(), text.as_bytes(), &[0], path];
+            if writer.message(process, kymo_abi::runtime::NameDefinition::ID, &parts)
+                && let Some(key) = keys.get(slot as usize)
+            {
+                key.set(self.key | 1);
+                defined = Some(slot);
             }
         });
         defined

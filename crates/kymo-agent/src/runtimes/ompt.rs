@@ -59,6 +59,7 @@ unsafe extern "C" fn initialize(
     look_up: unsafe extern "C" fn(*const c_char) -> *const c_void,
 ) -> c_int {
     const SET_CALLBACK: &CStr = c"ompt_set_callback";
+    // The numbers are those of `ompt_callbacks_t`.
     let callbacks = [
         (3, parallel_begin as *const ()),
         (4, parallel_end as *const ()),
@@ -73,9 +74,11 @@ unsafe extern "C" fn initialize(
     unsafe {
         let set: Option<unsafe extern "C" fn(c_int, *const ()) -> c_int> =
             core::mem::transmute(look_up(SET_CALLBACK.as_ptr()));
-        set.map(|set| callbacks.map(|(event, callback)| set(event, callback)))
-            .is_some()
-            .into()
+        let Some(set) = set else { return 0 };
+        for (event, callback) in callbacks {
+            set(event, callback);
+        }
+        1
     }
 }
 
@@ -95,7 +98,9 @@ fn push_or_pop(endpoint: c_int, name: &[u8], code: usize) {
 }
 
 extern "C" fn parallel_begin(_: usize, _: usize, region: Data, _: u32, _: c_int, code: usize) {
-    region.into_iter().for_each(|slot| *slot = code);
+    if let Some(region) = region {
+        *region = code;
+    }
     push(b"parallel", code);
 }
 
@@ -139,21 +144,21 @@ extern "C" fn synchronize(
         6 | 7 => return,
         _ => b"barrier",
     };
-    push_or_pop(
-        endpoint,
-        name,
-        if code == 0 {
-            region.copied().unwrap_or(0)
-        } else {
-            code
-        },
-    );
+    // The barrier at the end of a region has no code of its own.
+    let code = if code == 0 {
+        region.copied().unwrap_or(0)
+    } else {
+        code
+    };
+    push_or_pop(endpoint, name, code);
 }
 
 extern "C" fn task_create(_: usize, _: usize, task: Data, flags: c_int, _: c_int, code: usize) {
-    task.filter(|_| flags & EXPLICIT_TASK != 0)
-        .into_iter()
-        .for_each(|slot| *slot = code.max(UNKNOWN_CODE));
+    if let Some(task) = task
+        && flags & EXPLICIT_TASK != 0
+    {
+        *task = code.max(UNKNOWN_CODE);
+    }
 }
 
 /// Tasks run inside one another. A switch to one that is running means that the last has left.

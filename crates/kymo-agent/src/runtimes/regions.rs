@@ -10,11 +10,9 @@ use crate::core::{arch, thread};
 
 /// Sends what the innermost call has done, such as the size of its message.
 #[inline(always)]
-pub fn tell(detail: CallInfo, now: u64) {
-    let (site, words) = (
-        RecordKind::Message.site(CallInfo::ID.to_wire()),
-        detail.encode(),
-    );
+pub fn tell(info: CallInfo, now: u64) {
+    let site = RecordKind::Message.site(CallInfo::ID.to_wire());
+    let words = info.encode();
     if !arch::try_append_with(RingRecord::new(site, CallInfo::BYTES as u64, now), words) {
         thread::write_slowly(
             site,
@@ -58,7 +56,6 @@ pub fn pop_if_any(library: Library) {
 /// A floating region that takes no time.
 pub fn mark(name: Name) {
     let now = ticks();
-    [RecordKind::Enter, RecordKind::Exit]
-        .into_iter()
-        .for_each(|kind| name.record(kind, BY_NAME, now));
+    name.record(RecordKind::Enter, BY_NAME, now);
+    name.record(RecordKind::Exit, BY_NAME, now);
 }

@@ -2,9 +2,9 @@
 
 use super::call::own_calls;
 use super::table::Table;
-use super::{mpi, tables, user};
+use super::{mpi, old_kokkos, tables, user};
 use crate::loader::elf::Module;
-use crate::source::{Ending, Loading, Source};
+use crate::source::{Ending, ImportedFunction, Loading, Source, StandIn};
 
 /// The source of the calls of MPI, OpenMP and their kin, and of the regions that a program names.
 pub struct Runtimes;
@@ -16,6 +16,17 @@ impl Source for Runtimes {
 
     fn wrapped_functions(&self) -> &'static [Table] {
         &tables::TABLES
+    }
+
+    fn stand_in(&self, function: &ImportedFunction) -> Option<StandIn> {
+        if function.name != b"getenv" {
+            return None;
+        }
+        Some(StandIn {
+            address: old_kokkos::getenv_wrapper(function.importer, function.find_real)?,
+            // Few modules that import `getenv` hold a Kokkos.
+            is_needed: false,
+        })
     }
 
     fn thread_ending(&self) {

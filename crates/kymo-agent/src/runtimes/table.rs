@@ -26,6 +26,7 @@ pub enum Shape {
     Marker(MarkerKind),
     /// A call that tells profilers to record (true) or to pause.
     Switch(bool),
+    /// libgomp's start of a parallel region, and of a task.
     Parallel,
     Task,
     /// The program's own code, which those two hand to the runtime.
@@ -68,9 +69,9 @@ impl Function {
     };
 
     /// The most arguments that the function takes beyond the six in registers.
-    pub fn most_stack_words(&self) -> usize {
+    pub fn max_stack_words(&self) -> usize {
         match (self.table.library, self.shape) {
-            (_, Shape::Causal(blocking::Shape::Any)) => 1,
+            (_, Shape::Causal(blocking::Shape::Syscall)) => 1,
             (Library::PTHREAD | Library::NUMA | Library::USER, _) => 0,
             (Library::OPENMP, Shape::AtCaller | Shape::Body | Shape::LoopEnd { .. }) => 0,
             _ => 8,
@@ -104,22 +105,23 @@ impl Table {
             Library::MPI => Form::of(rest),
             _ => (Form::PLAIN, rest),
         };
-        let mut all = self.groups.iter().flat_map(|(shape, words)| {
-            words
-                .split_ascii_whitespace()
-                .map(move |word| (shape, word))
-        });
-        all.find_map(|(shape, word)| {
-            let (own, shown) = word
-                .split_once('=')
-                .map_or((word, None), |(own, shown)| (own, Some(shown)));
-            (own.as_bytes() == rest).then_some(Function {
-                table: if shown.is_some() { &OPENMP_NAMES } else { self },
-                shape,
-                word: shown.unwrap_or(own),
-                mpi_form,
-            })
-        })
+        for (shape, words) in self.groups {
+            for word in words.split_ascii_whitespace() {
+                let (own, table, word) = match word.split_once('=') {
+                    Some((own, shown)) => (own, &OPENMP_NAMES, shown),
+                    None => (word, self, word),
+                };
+                if own.as_bytes() == rest {
+                    return Some(Function {
+                        table,
+                        shape,
+                        word,
+                        mpi_form,
+                    });
+                }
+            }
+        }
+        None
     }
 }
 

@@ -80,7 +80,7 @@ impl Wrapper {
             self.when_nested.store(real, Relaxed);
         }
         self.stack_bytes
-            .store(8 * function.most_stack_words(), Relaxed);
+            .store(8 * function.max_stack_words(), Relaxed);
         self.callee.real.swap(real, AcqRel);
     }
 }
@@ -226,14 +226,12 @@ unsafe extern "C" fn dispatch(index: u32, arguments: &mut Arguments, place: u64)
 unsafe fn run_with_body(call: &mut Call, is_parallel: bool) -> usize {
     // SAFETY: a thunk behaves as the function that it stands for.
     unsafe {
-        let (body, function) = (
-            call.word(0),
-            if is_parallel {
-                Function::IMPLICIT_TASK
-            } else {
-                Function::TASK
-            },
-        );
+        let body = call.word(0);
+        let function = if is_parallel {
+            Function::IMPLICIT_TASK
+        } else {
+            Function::TASK
+        };
         call.replace(0, thunk_for(function, body).unwrap_or(body));
         if is_parallel {
             call.run_named_after(body)

@@ -25,10 +25,10 @@ const PYTHON_FRAMES: usize = 1000;
 /// Where a sample is put together: a handler may have little stack of its own.
 struct Scratch {
     stack: [MaybeUninit<u8>; STACK_BYTES],
-    python_frames: [[[u8; 8]; 2]; PYTHON_FRAMES],
+    python_frames: [python::EncodedFrame; PYTHON_FRAMES],
 }
 
-/// All zero is a thread without one.
+/// One thread's timer. All zero is a thread without one.
 #[repr(C)]
 struct Timer {
     id: Cell<c_int>,
@@ -106,12 +106,10 @@ impl Timer {
         Ok(())
     }
 
-    /// Returns the CPU time since it was last set.
+    /// Arms the timer for the next sample, and returns the CPU time since it was last armed.
     fn set(&self) -> i64 {
-        let (period, now) = (
-            config::get().timer_period.unwrap_or(0),
-            sys::thread_cpu_time(),
-        );
+        let period = config::get().timer_period.unwrap_or(0);
+        let now = sys::thread_cpu_time();
         sys::set_timer(self.id.get(), period);
         now - self.cpu_time.replace(now)
     }
@@ -120,7 +118,8 @@ impl Timer {
 unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes both.
     let (code, context) = unsafe { ((*info).si_code, &*context.cast::<libc::ucontext_t>()) };
-    let (registers, timer) = (&context.uc_mcontext.gregs, own_timer());
+    let registers = &context.uc_mcontext.gregs;
+    let timer = own_timer();
     if code != libc::SI_TIMER || timer.scratch.get() == 0 || process::has_stopped() {
         return;
     }
@@ -129,7 +128,7 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
     thread::inside_agent(|thread| {
         let Some((process, writer)) = thread
             .announce()
-            .filter(|announced| !announced.0.is_resting())
+            .filter(|(process, _)| !process.is_resting())
         else {
             return;
         };
@@ -143,10 +142,8 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut libc::siginfo_t, context: *m
         let bytes = unsafe {
             core::slice::from_raw_parts(registers.as_ptr().cast(), size_of::<arch::Registers>())
         };
-        let (cpu_time, extent) = (
-            cpu_time.to_le_bytes(),
-            [count as u32, is_whole.into()].map(u32::to_le_bytes),
-        );
+        let cpu_time = cpu_time.to_le_bytes();
+        let extent = [count as u32, is_whole.into()].map(u32::to_le_bytes);
         let frames = frames.as_flattened().as_flattened();
         writer.message(
             process,

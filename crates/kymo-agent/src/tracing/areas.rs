@@ -12,30 +12,46 @@ pub struct Area {
     pub addresses: Range<usize>,
     /// The address of the `.eh_frame_hdr` that describes the trampolines to unwinders.
     pub unwind_index: usize,
-    /// The start of the patched binary, and the recorder's hash of the trampolines, by which equal
-    /// ones are reused.
-    pub identity: [usize; 2],
+    pub identity: AreaIdentity,
 }
 
-/// The fields of each area as words. The first is its start, which stays zero until the others are
-/// written.
-static AREAS: [[AtomicUsize; 5]; MAX_AREAS] =
-    [const { [const { AtomicUsize::new(0) }; 5] }; MAX_AREAS];
+/// What makes two areas equal, so that one can be used again.
+#[derive(Clone, Copy, PartialEq)]
+pub struct AreaIdentity {
+    /// The first address of the patched binary.
+    pub module_start: usize,
+    /// The recorder's hash of the trampolines.
+    pub hash: usize,
+}
+
+/// An [`Area`] in the form in which threads share it.
+struct Slot {
+    /// Zero until the other fields are written.
+    start: AtomicUsize,
+    end: AtomicUsize,
+    unwind_index: AtomicUsize,
+    module_start: AtomicUsize,
+    hash: AtomicUsize,
+}
+
+static AREAS: [Slot; MAX_AREAS] = [const {
+    Slot {
+        start: AtomicUsize::new(0),
+        end: AtomicUsize::new(0),
+        unwind_index: AtomicUsize::new(0),
+        module_start: AtomicUsize::new(0),
+        hash: AtomicUsize::new(0),
+    }
+}; MAX_AREAS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-pub fn register(
-    Area {
-        addresses,
-        unwind_index,
-        identity: [module, key],
-    }: Area,
-) {
-    if let Some([start, rest @ ..]) = AREAS.get(COUNT.fetch_add(1, Relaxed)) {
-        let words = [addresses.end, unwind_index, module, key];
-        rest.iter()
-            .zip(words)
-            .for_each(|(to, word)| to.store(word, Relaxed));
-        start.store(addresses.start, Release);
+pub fn register(area: Area) {
+    if let Some(slot) = AREAS.get(COUNT.fetch_add(1, Relaxed)) {
+        slot.end.store(area.addresses.end, Relaxed);
+        slot.unwind_index.store(area.unwind_index, Relaxed);
+        slot.module_start.store(area.identity.module_start, Relaxed);
+        slot.hash.store(area.identity.hash, Relaxed);
+        slot.start.store(area.addresses.start, Release);
     }
 }
 
@@ -45,16 +61,15 @@ pub fn any() -> bool {
 }
 
 pub fn all() -> impl Iterator<Item = Area> {
-    AREAS
-        .iter()
-        .take(COUNT.load(Relaxed))
-        .filter_map(|[start, rest @ ..]| {
-            let start = Some(start.load(Acquire)).filter(|start| *start != 0)?;
-            let [end, unwind_index, module, key] = rest.each_ref().map(|word| word.load(Relaxed));
-            Some(Area {
-                addresses: start..end,
-                unwind_index,
-                identity: [module, key],
-            })
+    AREAS.iter().take(COUNT.load(Relaxed)).filter_map(|slot| {
+        let start = slot.start.load(Acquire);
+        (start != 0).then(|| Area {
+            addresses: start..slot.end.load(Relaxed),
+            unwind_index: slot.unwind_index.load(Relaxed),
+            identity: AreaIdentity {
+                module_start: slot.module_start.load(Relaxed),
+                hash: slot.hash.load(Relaxed),
+            },
         })
+    })
 }

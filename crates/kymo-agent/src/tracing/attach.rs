@@ -29,7 +29,9 @@ fn join(socket: &[u8]) -> sys::Result<()> {
     connection::switch_to(socket)?;
     idle::leave_table();
     let (process, connection) = process::join(false)?;
-    earlier.inspect(|earlier| earlier.retire());
+    if let Some(earlier) = earlier {
+        earlier.retire();
+    }
     patching::offer_all(&connection, process, true);
     Ok(())
 }

@@ -32,10 +32,9 @@ pub fn configure(bytes: usize, mut read: impl FnMut(&mut [u8]) -> Result<()>) ->
     for metric in metrics {
         let mut words = [[0; 8]; WORDS];
         read(words.as_flattened_mut())?;
-        metric
-            .iter()
-            .zip(words)
-            .for_each(|(to, word)| to.store(u64::from_le_bytes(word), Relaxed));
+        for (stored, word) in metric.iter().zip(words) {
+            stored.store(u64::from_le_bytes(word), Relaxed);
+        }
     }
     COUNT.store(metrics.len(), Release);
     thread::set_before_record(is_on().then_some(report));
@@ -60,8 +59,22 @@ pub fn is_on() -> bool {
 struct Meter {
     /// The process that its events were opened for. A fork and a new recorder each bring another.
     process: Cell<usize>,
-    /// Each event's descriptor, and the low half of its id, which is never zero.
-    events: [Cell<[u32; 2]>; MAX_METRICS],
+    events: [Cell<Event>; MAX_METRICS],
+}
+
+/// A perf event that the agent has opened. All zero is none.
+#[derive(Clone, Copy, Default)]
+struct Event {
+    descriptor: u32,
+    /// The low half of the event's id, which is never zero.
+    id: u32,
+}
+
+/// The sizes of the process's memory, in bytes.
+#[derive(Clone, Copy)]
+struct MemorySizes {
+    mapped: u64,
+    resident: u64,
 }
 
 zeroed_thread_local! {
@@ -77,7 +90,8 @@ impl Meter {
             self.close();
             self.process.set(address);
         }
-        let (mut values, mut count) = ([[0; 8]; MAX_METRICS], 0usize);
+        let mut values = [[0; 8]; MAX_METRICS];
+        let mut count = 0usize;
         let all = METRICS.iter().zip(&self.events).take(COUNT.load(Acquire));
         // Several metrics share one reading.
         let (mut known_usage, mut known_sizes) = (None, None);
@@ -94,11 +108,11 @@ impl Meter {
                 }
                 Some(MetricKind::UserTime) => usage().map(|usage| nanoseconds(usage.ru_utime)),
                 Some(MetricKind::SystemTime) => usage().map(|usage| nanoseconds(usage.ru_stime)),
-                Some(MetricKind::ResidentMemory) => sizes().map(|[_, resident]| resident),
+                Some(MetricKind::ResidentMemory) => sizes().map(|sizes| sizes.resident),
                 Some(MetricKind::VirtualMemory) => {
                     // The rings grow during calls, which are not to blame for that.
                     let rings = process.header().mapped_ring_bytes.load(Relaxed);
-                    sizes().map(|[all, _]| all.saturating_sub(rings))
+                    sizes().map(|sizes| sizes.mapped.saturating_sub(rings))
                 }
                 _ => {
                     if is_new && let Err(error) = open(attributes).map(|opened| event.set(opened)) {
@@ -107,6 +121,7 @@ impl Meter {
                     read(event.get())
                 }
             };
+            // On a hybrid CPU, one metric is the sum of an event for each kind of core.
             if matches!(source, Some(MetricKind::EventOnOtherCores)) {
                 reading = previous
                     .zip(reading)
@@ -127,14 +142,10 @@ impl Meter {
     }
 
     fn close(&self) {
-        for event in self
-            .events
-            .iter()
-            .map(Cell::take)
-            .filter(|event| is_ours(*event))
-        {
-            let [descriptor, _] = event;
-            drop(Descriptor(descriptor as usize));
+        for event in self.events.iter().map(Cell::take) {
+            if is_ours(event) {
+                drop(Descriptor(event.descriptor as usize));
+            }
         }
     }
 }
@@ -156,20 +167,19 @@ fn nanoseconds(time: libc::timeval) -> u64 {
         .wrapping_mul(1000)
 }
 
-/// The virtual and the resident one, in bytes. `/proc/self` has none once the main thread has
-/// ended.
-fn memory_sizes() -> Option<[u64; 2]> {
+/// `/proc/self` has no sizes once the main thread has ended, so the calling thread's folder is read.
+fn memory_sizes() -> Option<MemorySizes> {
     let mut text = [0; 48];
     let length = sys::read_file(c"/proc/thread-self/statm", &mut text).ok()?;
-    let mut sizes = text
-        .get(..length)?
-        .split(|byte| *byte == b' ')
-        .map(|digits| {
-            let append =
-                |sum: u64, digit: &u8| sum.wrapping_mul(10).wrapping_add(u64::from(digit & 15));
-            digits.iter().fold(0, append).wrapping_mul(sys::PAGE as u64)
-        });
-    Some([sizes.next()?, sizes.next()?])
+    let mut fields = text.get(..length)?.split(|byte| *byte == b' ');
+    let mut next_size = || {
+        let pages = crate::core::text::parse_number(fields.next()?)? as u64;
+        Some(pages.wrapping_mul(sys::PAGE as u64))
+    };
+    Some(MemorySizes {
+        mapped: next_size()?,
+        resident: next_size()?,
+    })
 }
 
 fn id_of(descriptor: usize) -> Result<u32> {
@@ -178,11 +188,12 @@ fn id_of(descriptor: usize) -> Result<u32> {
     unsafe { syscall!(SYS_ioctl, descriptor, GET_ID, &raw mut id) }.map(|_| (id as u32).max(1))
 }
 
-fn is_ours([descriptor, id]: [u32; 2]) -> bool {
-    id != 0 && id_of(descriptor as usize) == Ok(id)
+/// Whether the event's descriptor still is that event's.
+fn is_ours(event: Event) -> bool {
+    event.id != 0 && id_of(event.descriptor as usize) == Ok(event.id)
 }
 
-fn open(attributes: &[AtomicU64]) -> Result<[u32; 2]> {
+fn open(attributes: &[AtomicU64]) -> Result<Event> {
     let lowest = sys::limit(libc::RLIMIT_NOFILE).min(4096) / 2;
     // SAFETY: the attributes carry their own size, and the other arguments are numbers.
     let descriptor = unsafe {
@@ -197,12 +208,18 @@ fn open(attributes: &[AtomicU64]) -> Result<[u32; 2]> {
         let first = Descriptor(first?);
         syscall!(SYS_fcntl, first.0, libc::F_DUPFD_CLOEXEC, lowest)?
     };
-    Ok([descriptor as u32, id_of(descriptor)?])
+    Ok(Event {
+        descriptor: descriptor as u32,
+        id: id_of(descriptor)?,
+    })
 }
 
-fn read(event: [u32; 2]) -> Option<u64> {
-    let ([descriptor, _], mut value) = (Some(event).filter(|event| is_ours(*event))?, 0u64);
+fn read(event: Event) -> Option<u64> {
+    if !is_ours(event) {
+        return None;
+    }
+    let mut value = 0u64;
     // SAFETY: the kernel writes only `value`.
-    let read = unsafe { syscall!(SYS_read, descriptor, &raw mut value, 8) };
+    let read = unsafe { syscall!(SYS_read, event.descriptor, &raw mut value, 8) };
     (read == Ok(8)).then_some(value)
 }

@@ -26,8 +26,8 @@ const LOWEST_ADDRESS: usize = 1 << 16;
 /// How many modules were offered before their `_init` ran. They come first, and are never unloaded.
 static OFFERED_AT_START: AtomicUsize = AtomicUsize::new(usize::MAX);
 
-/// Copied out, so that the loader's lock is not held while the recorder plans: a child that is
-/// forked meanwhile would find it taken for good.
+/// A loaded binary. It is copied out, so that the loader's lock is not held while the recorder
+/// plans: a child that is forked meanwhile would find it taken for good.
 struct Module {
     index: usize,
     info: ModuleInfo,
@@ -38,10 +38,11 @@ struct Module {
 impl Module {
     /// # Safety
     /// The module that is found stays loaded while the result is used.
-    unsafe fn find(mut is_it: impl FnMut(usize, &ModuleInfo) -> bool) -> Option<Self> {
-        let (mut index, mut found) = (0, None);
+    unsafe fn find(mut matches: impl FnMut(usize, &ModuleInfo) -> bool) -> Option<Self> {
+        let mut index = 0;
+        let mut found = None;
         modules::for_each(|info| {
-            if is_it(index, info) {
+            if matches(index, info) {
                 // SAFETY: a zeroed `dl_phdr_info` is valid. Old loaders fill only its first fields.
                 let empty = unsafe { core::mem::zeroed() };
                 let dl_phdr_info {
@@ -58,13 +59,11 @@ impl Module {
                 };
                 // SAFETY: the caller's promise.
                 let info = unsafe { ModuleInfo::new(info) };
-                let (extent, is_instrumented) =
-                    (modules::extent(&info), modules::is_instrumented(&info));
                 found = Some(Self {
                     index,
+                    extent: modules::extent(&info),
+                    is_instrumented: modules::is_instrumented(&info),
                     info,
-                    extent,
-                    is_instrumented,
                 });
             }
             index += 1;
@@ -90,7 +89,8 @@ fn probe() -> usize {
 
 /// Offers all that is loaded. An error leaves the rest unpatched, and the recorder reports that.
 pub fn offer_all(connection: &Connection, process: &Process, is_running: bool) {
-    let (mut count, mut result) = (0, Ok(()));
+    let mut count = 0;
+    let mut result = Ok(());
     // SAFETY: at the start no other thread runs. Of a running module only the addresses are used,
     // as the recorder patches it from outside.
     while let Some(module) = unsafe { Module::find(|index, _| index == count) } {
@@ -104,7 +104,8 @@ pub fn offer_all(connection: &Connection, process: &Process, is_running: bool) {
 
 /// Takes the place of [`offer_all`] if no module has to be offered, and returns whether that is so.
 pub fn skip_all() -> bool {
-    let (mut count, mut is_needed) = (0, config::get().traces_functions());
+    let mut count = 0;
+    let mut is_needed = config::get().traces_functions();
     modules::for_each(|info| {
         count += 1;
         is_needed |= modules::is_instrumented(info);
@@ -137,13 +138,12 @@ pub extern "C" fn offer_loaded(address: usize) {
         if !interrupts::of_this_thread().may_wait_in_load(modules::ever_added()) {
             return link::note_left_out(left_out::INTERRUPTED);
         }
-        let tell = |error: &i32| {
-            let (notice, number) = (TracingNotice::UnofferedModule, *error as u64);
-            thread
-                .announce()
-                .inspect(|(_, writer)| writer.notice(process, notice, number));
-        };
-        let connection = Connection::open().inspect_err(tell);
+        let connection = Connection::open();
+        if let Err(error) = connection
+            && let Some((_, writer)) = thread.announce()
+        {
+            writer.notice(process, TracingNotice::UnofferedModule, error as u64);
+        }
         let result = connection.and_then(|connection| offer(&module, false, &connection, process));
         match result {
             Err(libc::EAGAIN) => process.give_up(),
@@ -153,6 +153,8 @@ pub extern "C" fn offer_loaded(address: usize) {
     });
 }
 
+/// Has one module patched. The recorder asks for memory near the module, sends the trampolines that
+/// go there, and then sends the patches that jump to them.
 fn offer(
     module: &Module,
     is_running: bool,
@@ -179,23 +181,28 @@ fn offer(
     let Some(answer) = answer.body::<Reserve>() else {
         return Ok(());
     };
-    let [bytes, counter_bytes, key] =
-        [answer.trampoline_bytes, answer.counter_bytes, answer.key].map(|word| word as usize);
-    let identity = [module.extent.start, key];
+    let bytes = answer.trampoline_bytes as usize;
+    let counter_bytes = answer.counter_bytes as usize;
+    let identity = areas::AreaIdentity {
+        module_start: module.extent.start,
+        hash: answer.key as usize,
+    };
     let known = areas::all()
         .find(|area| area.identity == identity)
         .map(|area| area.addresses.start);
     let reserve = || {
         let mapping = Mapping::near(module.extent.clone(), counter_bytes + bytes)?;
-        counters
-            .map_or(Ok(()), |file| mapping.share_start(counter_bytes, &file))
-            .ok()?;
+        if let Some(file) = counters {
+            mapping.share_start(counter_bytes, &file).ok()?;
+        }
         Some(mapping)
     };
     let mut memory = if known.is_none() { reserve() } else { None };
-    let start = known
-        .or(memory.as_ref().map(|memory| memory.address + counter_bytes))
-        .unwrap_or(0);
+    let start = match (known, &memory) {
+        (Some(start), _) => start,
+        (None, Some(memory)) => memory.address + counter_bytes,
+        (None, None) => 0,
+    };
     connection.send(&Reserved {
         address: start as u64,
         is_filled: known.is_some().into(),
@@ -227,11 +234,10 @@ fn offer(
         // SAFETY: the mapping is ours, and nothing writes this part of it again.
         unsafe { syscall!(SYS_mprotect, start, bytes, PROT_READ | PROT_EXEC)? };
         core::mem::forget(memory);
-        let (addresses, unwind_index) = (start..start + length, start + unwind_index as usize);
         process::expect_tracer();
         areas::register(Area {
-            addresses,
-            unwind_index,
+            addresses: start..start + length,
+            unwind_index: start + unwind_index as usize,
             identity,
         });
         Ok(())

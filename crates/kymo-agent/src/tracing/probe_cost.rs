@@ -74,11 +74,8 @@ pub fn measure_once() -> Option<CallCost> {
     }
     // SAFETY: the mapping is ours, and nothing refers to it any more.
     let _ = unsafe { syscall!(SYS_munmap, address, size_of::<Scratch>()) };
-    Some(
-        *rounds
-            .select_nth_unstable_by_key(ROUNDS / 2, |round| round.whole)
-            .1,
-    )
+    let (_, median, _) = rounds.select_nth_unstable_by_key(ROUNDS / 2, |round| round.whole);
+    Some(*median)
 }
 
 #[inline(never)]

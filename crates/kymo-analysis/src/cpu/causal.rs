@@ -104,7 +104,7 @@ impl CausalResults {
     /// Adds up the experiments of every recorder in `run`.
     pub fn of(run: &Run) -> Self {
         let mut results = Self::default();
-        for trial in run.parts.iter().map(|part| &part.trial) {
+        for trial in run.parts.iter().map(|part| &part.causal) {
             for (candidate, samples) in &trial.candidates {
                 *results.samples.entry(candidate.name()).or_default() += samples;
             }
@@ -214,8 +214,7 @@ fn curves(measurements: &Measurements) -> Vec<Curve<'_>> {
 
 #[cfg(test)]
 mod tests {
-    use kymo_store::Nanos;
-    use kymo_store::{Progress, fingerprint};
+    use kymo_store::{Nanos, Progress, fingerprint};
 
     use super::*;
 

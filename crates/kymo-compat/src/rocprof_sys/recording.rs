@@ -111,7 +111,7 @@ impl<'a> Recording<'a> {
         outputs.write(run)?;
         if let Some(job) = options.job {
             let (destination, size) = (&outcome.destination, job.size.unwrap_or(u32::MAX));
-            match destination.finish((job.id, job.rank), size, None) {
+            match destination.finish(job.launch_rank(), size, None) {
                 FinishOrder::Last => {
                     outputs.merge(destination.run())?;
                     prints_summary = true;

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use kymo_linux::proc;
-use kymo_store::{RankSet, fingerprint};
+use kymo_store::{LaunchRank, RankSet, fingerprint};
 
 use crate::job::launcher::{LaunchedRank, LauncherKind, Variables, find_rank};
 use crate::job::torchrun::{self, LogFolders};
@@ -71,6 +71,14 @@ impl Job {
     /// This launch, as another of its ranks sees it.
     pub fn as_rank(self, rank: u32) -> Self {
         Self { rank, ..self }
+    }
+
+    /// This rank and its launch, by which its part of a run is named.
+    pub fn launch_rank(self) -> LaunchRank {
+        LaunchRank {
+            launch: self.id,
+            rank: self.rank,
+        }
     }
 
     /// A time before any rank of this launch started, if its id may repeat and that time is known.

@@ -77,14 +77,14 @@ impl Output {
             let _ = fs::create_dir_all(folder);
         }
 
-        let launch_and_rank = job.map(|job| (job.id, job.rank));
+        let rank = job.map(Job::launch_rank);
         if !takes_no_number {
             let numbered = |number| suffixed(&run, &format!("-{number}"));
             let earliest_start = job.and_then(Job::earliest_start);
-            return Destination::first_free(&run, launch_and_rank, earliest_start, numbered);
+            return Destination::first_free(&run, rank, earliest_start, numbered);
         }
-        match launch_and_rank {
-            Some(launch_and_rank) => Destination::joining(&run, launch_and_rank, force),
+        match rank {
+            Some(rank) => Destination::joining(&run, rank, force),
             None => Destination::at(&run, force),
         }
     }

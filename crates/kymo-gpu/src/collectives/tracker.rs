@@ -16,8 +16,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use kymo_store::{
     Collective, CollectiveEvent, CollectiveStream, Communicator, CommunicatorHandle, Gap, GpuEvent,
-    NameId, Nanos, PartWriter, ProcessId, Stage, SyncChannel, SyncPointSelector, ThreadId, Work,
-    fingerprint,
+    NameId, Nanos, PartWriter, ProcessId, Stage, SyncChannel, SyncPointSelector, ThreadId,
+    TimeRange, Work, fingerprint,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -352,8 +352,15 @@ impl CollectiveTracker {
             );
         }
         if let Some(SyncPoint { channel, number }) = assignment.sync_point {
-            self.sync_points
-                .add_numbered(channel, number, [work.start.0, work.end.0], part);
+            self.sync_points.add_numbered(
+                channel,
+                number,
+                TimeRange {
+                    from: work.start,
+                    to: work.end,
+                },
+                part,
+            );
         }
     }
 

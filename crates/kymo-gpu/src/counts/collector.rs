@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kymo_store::{
-    Counter, CounterId, Device, DeviceId, Dispatch, Gap, GpuEvent, Nanos, Observation,
-    ObservationStream, Owner, PartWriter, Reading, Signatures,
+    AttachedValues, Counter, CounterId, Device, DeviceId, Dispatch, Gap, GpuEvent, Nanos,
+    Observation, ObservationStream, Owner, PartWriter, Reading, Signatures,
 };
 use rustc_hash::FxHashMap;
 
@@ -18,7 +18,6 @@ use super::inputs::{CountedValues, LevelSet};
 use crate::derived::evaluation::{Additivity, FormulaInputs, Measurement, evaluate};
 use crate::derived::formulas::Formulas;
 use crate::derived::value::CounterValue;
-use crate::event_writer::AttachedValues;
 use crate::time_span::TimeSpan;
 
 /// How many counted kernels can be incomplete: far more than a device's queues hold.
@@ -197,10 +196,7 @@ impl CountCollector {
         let named = outputs
             .iter()
             .map(|output| (output.name.as_str(), output.value));
-        let counts = self
-            .signatures
-            .of_counts(named, part)
-            .map(AttachedValues::from);
+        let counts = self.signatures.of_counts(named, part);
         self.ready.push(ReadyWork { event, counts });
     }
 
@@ -349,7 +345,6 @@ mod tests {
 
     use super::*;
     use crate::derived::definitions::Definitions;
-    use crate::event_writer::write_event;
     use crate::testing::{Recorded, TestRecorder};
 
     /// A collector that shows `X`, which is `formula` of the hardware's `A` and `B`.
@@ -382,12 +377,7 @@ mod tests {
         counts.finish(&mut recorder.part);
         let mut stream = GpuStream::new(recorder.process);
         for work in &counts.ready {
-            write_event(
-                &mut stream,
-                &work.event,
-                work.counts.as_ref(),
-                &mut recorder.part,
-            );
+            stream.push_with(&work.event, work.counts.as_ref(), &mut recorder.part);
         }
         stream.flush(&mut recorder.part);
         recorder.finish()

@@ -6,11 +6,10 @@
 use std::collections::BTreeMap;
 
 use kymo_abi::gpu::cupti_messages::CallId;
-use kymo_store::{Category, NameId, Parameter, PartWriter, ValueForm};
+use kymo_store::{AttachedValues, Category, NameId, Parameter, PartWriter, ValueForm};
 use rustc_hash::FxHashMap;
 
 use crate::bounded::insert_bounded;
-use crate::event_writer::AttachedValues;
 
 /// A line for each function: its name, and for each parameter `|NAME:TYPE:FORM:OFFSET:SIZE`.
 /// `scripts/cuda_signatures.py` writes it.

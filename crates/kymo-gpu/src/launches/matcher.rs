@@ -4,13 +4,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use kymo_store::{Gap, GpuEvent, GpuStream, Nanos, PartWriter, RangeId, ThreadId};
+use kymo_store::{AttachedValues, Gap, GpuEvent, GpuStream, Nanos, PartWriter, RangeId, ThreadId};
 
 use super::projections::Projections;
 use super::stacks::{LaunchStacks, MAX_NODES, StackState};
 use crate::bounded::insert_bounded;
 use crate::collectives::tracker::{CollectiveTracker, Launched};
-use crate::event_writer::{AttachedValues, write_event};
 use crate::markers::thread_ranges::RangeInstance;
 
 /// How many calls are remembered. It is far more than a device's queues hold, so the oldest call is
@@ -210,7 +209,9 @@ impl LaunchMatcher {
             self.unlinked += 1;
         }
 
-        write_event(output.stream, &event, counts.as_ref(), output.part);
+        output
+            .stream
+            .push_with(&event, counts.as_ref(), output.part);
         output
             .collectives
             .add_work(&event, how_launched(node, call), output.part);

@@ -203,7 +203,7 @@ impl RocmDecoder {
             work: Work::Call,
         };
         let arguments = self.signatures.of_texts(arguments.as_chunks().0, part);
-        events.add_call(event, call.tid as u32, arguments.map(Into::into), context);
+        events.add_call(event, call.tid as u32, arguments, context);
         Ok(())
     }
 

@@ -80,7 +80,7 @@ impl Image {
         for (index, reader) in self.readers.iter_mut().enumerate() {
             self.memory.ring(index).release(reader.tail);
             if let Some(owner) = &mut reader.owner
-                && let Some(ended) = &mut owner.stack.regions.laps
+                && let Some(ended) = &mut owner.stack.regions.ended_regions
             {
                 handler.regions_ended(self.state.id, index, ended);
                 ended.clear();
@@ -185,7 +185,7 @@ impl Image {
     /// The regions that are running, as if they ended at `time`.
     pub fn open_regions(&self, time: u64) -> impl Iterator<Item = RegionDuration> {
         self.stacks()
-            .flat_map(move |stack| stack.regions.open_laps(Nanos(time)))
+            .flat_map(move |stack| stack.regions.open_durations(Nanos(time)))
     }
 
     /// The names of the open regions, with those on stacks that are not running.

@@ -163,7 +163,7 @@ fn start_thread(
     };
     stack.is_muted = sender.image.mutes_new_threads;
     stack.has_unseen_frames = is_main && main_thread.is_fork;
-    stack.regions.laps = recording.reports_ended_regions.then(Vec::new);
+    stack.regions.ended_regions = recording.reports_ended_regions.then(Vec::new);
     RingOwner { tid, stack }
 }
 

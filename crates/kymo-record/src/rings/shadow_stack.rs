@@ -190,7 +190,10 @@ impl ShadowStack {
 
     /// The names of the open regions, with those of the thread's own stack while a fiber runs.
     pub fn open_names(&self) -> impl Iterator<Item = NameId> {
-        let running = self.regions.open_laps(Nanos::ZERO).map(|lap| lap.name);
+        let running = self
+            .regions
+            .open_durations(Nanos::ZERO)
+            .map(|region| region.name);
         running.chain(self.own_frames.iter().map(|frame| frame.name))
     }
 
@@ -198,9 +201,9 @@ impl ShadowStack {
     /// a new slice.
     pub fn give_up(&mut self, names: &[NameId], time: u64) {
         self.own_frames.retain(|frame| !names.contains(&frame.name));
-        let outermost_first = self.regions.open_laps(Nanos(time));
+        let outermost_first = self.regions.open_durations(Nanos(time));
         let affected = outermost_first
-            .skip_while(|lap| !names.contains(&lap.name))
+            .skip_while(|region| !names.contains(&region.name))
             .count();
         let mut frames = self.suspend(affected, time);
         frames.retain(|frame| !names.contains(&frame.name));
@@ -398,7 +401,7 @@ mod tests {
                 prop_assert!(stack.regions.open_places().map(|(place, _)| place).is_sorted());
             }
             stack.finish(100, Ending::Returned);
-            let calls = stack.regions.laps.iter().flatten().filter(|lap| lap.is_call);
+            let calls = stack.regions.ended_regions.iter().flatten().filter(|region| region.is_call);
             prop_assert_eq!(calls.count(), begun);
         }
     }

@@ -89,7 +89,7 @@ impl FinishedRecording<'_> {
     /// The first to end says what is left undone, in case the last is killed.
     fn is_last_to_end(&self, job: Job, size: u32) -> bool {
         let destination = self.destination;
-        let finish = destination.finish((job.id, job.rank), size, self.options.ranks.as_ref());
+        let finish = destination.finish(job.launch_rank(), size, self.options.ranks.as_ref());
         if matches!(finish, FinishOrder::Last) {
             return true;
         }

@@ -65,31 +65,20 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
         thread: &mut V::Thread,
         parent: V::Frame,
         name: NameId,
-        Nanos(time): Nanos,
+        time: Nanos,
         is_call: bool,
     ) -> V::Frame {
-        self.visitor.enter(
-            thread,
-            parent,
-            name,
-            Nanos(self.clock.run_time(Nanos(time)).0),
-            is_call,
-        )
+        let time = self.clock.run_time(time);
+        self.visitor.enter(thread, parent, name, time, is_call)
     }
 
     fn exit(&mut self, thread: &mut V::Thread, parent: V::Frame, frame: V::Frame, region: Region) {
-        let [start, end] =
-            [region.start.0, region.end.0].map(|time| self.clock.run_time(Nanos(time)).0);
-        self.visitor.exit(
-            thread,
-            parent,
-            frame,
-            Region {
-                start: Nanos(start),
-                end: Nanos(end),
-                ..region
-            },
-        );
+        let moved = Region {
+            start: self.clock.run_time(region.start),
+            end: self.clock.run_time(region.end),
+            ..region
+        };
+        self.visitor.exit(thread, parent, frame, moved);
     }
 
     fn measure(&mut self, thread: &mut V::Thread, metric: usize, increase: u64) {
@@ -119,18 +108,12 @@ impl<V: Visitor> Visitor for Shifted<'_, V> {
     }
 
     fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
-        let (start, end) = (
-            self.clock.run_time(event.start).0,
-            self.clock.run_time(event.end).0,
-        );
-        self.visitor.collective(
-            process,
-            &CollectiveEvent {
-                start: Nanos(start),
-                end: Nanos(end),
-                ..*event
-            },
-        );
+        let moved = CollectiveEvent {
+            start: self.clock.run_time(event.start),
+            end: self.clock.run_time(event.end),
+            ..*event
+        };
+        self.visitor.collective(process, &moved);
     }
 
     fn gpu(&mut self, process: ProcessId, event: &GpuEvent) {

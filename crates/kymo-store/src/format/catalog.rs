@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Anchor, Category, CausalEntry, CodeObject, Communicator, CommunicatorHandle, Counter,
     CoveragePoint, Declaration, Device, Frame, Gap, Host, Instruction, InstructionId, Launch,
-    LocationId, ModuleTracing, Name, NameId, Parameter, PcLosses, ProbeCost, Process, ProcessId,
-    RangePath, Sampling, Stack, SyncPoint, Thread, ThreadId, Totals, Unpatched, varint,
+    LocationId, ModuleTracing, Name, NameId, Parameter, PcLosses, PointHits, ProbeCost, Process,
+    ProcessId, RangePath, Sampling, Stack, SyncPoint, Thread, ThreadId, Totals, Unpatched, varint,
 };
 
+// An entry is stored as one of these tags, the length of its body, and the body. The frequent kinds
+// consist of numbers, and all others are JSON.
 const NAME: u8 = 0;
 const JSON: u8 = 1;
 const LOCATION: u8 = 2;
@@ -22,11 +24,12 @@ const PATH: u8 = 4;
 const EDGE: u8 = 5;
 const POINT: u8 = 6;
 const HITS: u8 = 7;
-const MEETING: u8 = 8;
+const SYNC_POINT: u8 = 8;
 const FUNCTION: u8 = 9;
 const COUNTS: u8 = 10;
 
-/// How many definitions a catalog has had of each kind that is known by its place in the order.
+/// How many definitions of each kind a catalog has had so far, for the kinds whose id is their
+/// place in that order.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts {
     pub names: u32,
@@ -82,6 +85,8 @@ impl Counts {
     }
 }
 
+/// One definition or fact in a catalog.
+///
 /// Names, devices, counters, locations, paths, points, ranges and signatures are numbered in order.
 /// A later process, thread or instruction replaces an earlier one with its number, and a later
 /// start or totals replace earlier ones.
@@ -101,16 +106,16 @@ pub enum Entry {
     Frames(LocationId, Vec<Frame>),
     #[serde(skip)]
     Path(Stack),
-    /// The recording stops, or if it has stopped, starts.
+    /// The time at which the recording stops, or if it has stopped, starts.
     #[serde(skip)]
     Edge(u64),
     #[serde(skip)]
     Point(CoveragePoint),
     /// Points, and how often each has run since the last such entry.
     #[serde(skip)]
-    Hits(Vec<[u64; 2]>),
+    Hits(Vec<PointHits>),
     #[serde(skip)]
-    Meeting(SyncPoint),
+    SyncPoint(SyncPoint),
     /// How many things the earlier chunks have defined. This starts each chunk, so that ids outlast
     /// a damaged one.
     #[serde(skip)]
@@ -163,7 +168,8 @@ pub enum Entry {
     #[serde(rename = "coded_gap")]
     Gap(Gap),
     Totals(Totals),
-    /// Any entry after it opens the part again.
+    /// The recorder has ended properly, and has written files of events with these sizes. Any entry
+    /// after this one opens the part again.
     Close {
         anchor: Anchor,
         first_segment: usize,
@@ -178,14 +184,10 @@ impl Entry {
                 let mut body = numbers(name.declaration.into_iter().flat_map(Declaration::numbers));
                 encode_category(name.category, &mut body);
                 body.extend(name.text.as_bytes());
-                (
-                    if name.declaration.is_some() {
-                        FUNCTION
-                    } else {
-                        NAME
-                    },
-                    body,
-                )
+                match name.declaration {
+                    Some(_) => (FUNCTION, body),
+                    None => (NAME, body),
+                }
             }
             Self::Location { module, address } => (LOCATION, numbers([(*module).into(), *address])),
             Self::Frames(id, frames) => {
@@ -195,8 +197,11 @@ impl Entry {
             Self::Path(path) => (PATH, numbers(path.numbers())),
             Self::Edge(time) => (EDGE, numbers([*time])),
             Self::Point(point) => (POINT, numbers(point.numbers())),
-            Self::Hits(hits) => (HITS, numbers(hits.iter().flatten().copied())),
-            Self::Meeting(meeting) => (MEETING, numbers(meeting.numbers())),
+            Self::Hits(hits) => (
+                HITS,
+                numbers(hits.iter().flat_map(|hit| [hit.point, hit.increase])),
+            ),
+            Self::SyncPoint(point) => (SYNC_POINT, numbers(point.numbers())),
             &Self::Counts(mut counts) => (
                 COUNTS,
                 numbers(counts.fields().map(|count| u64::from(*count))),
@@ -216,10 +221,12 @@ impl Entry {
         let Some((&(LOCATION | FRAMES | PATH), mut rest)) = bytes.split_first() else {
             return false;
         };
-        varint::take(&mut rest)
-            .and_then(|length| rest.get(length as usize..))
-            .map(|after| *bytes = after)
-            .is_some()
+        let length = varint::take(&mut rest);
+        let Some(after) = length.and_then(|length| rest.get(length as usize..)) else {
+            return false;
+        };
+        *bytes = after;
+        true
     }
 
     pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
@@ -243,7 +250,8 @@ impl Entry {
                 address: varint::take(body)?,
             }),
             FRAMES => {
-                let (id, mut frames) = (varint::take_u32(body)?, Vec::with_capacity(1));
+                let id = varint::take_u32(body)?;
+                let mut frames = Vec::with_capacity(1);
                 while !body.is_empty() {
                     frames.push(Frame::decode(body)?);
                 }
@@ -255,11 +263,14 @@ impl Entry {
             HITS => {
                 let mut hits = Vec::new();
                 while !body.is_empty() {
-                    hits.push([varint::take(body)?, varint::take(body)?]);
+                    hits.push(PointHits {
+                        point: varint::take(body)?,
+                        increase: varint::take(body)?,
+                    });
                 }
                 Some(Self::Hits(hits))
             }
-            MEETING => SyncPoint::decode(body).map(Self::Meeting),
+            SYNC_POINT => SyncPoint::decode(body).map(Self::SyncPoint),
             COUNTS => {
                 let mut counts = Counts::default();
                 for count in counts.fields() {
@@ -319,8 +330,8 @@ fn decode_category(bytes: &mut &[u8]) -> Option<Category> {
 
 fn numbers(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    numbers
-        .into_iter()
-        .for_each(|number| varint::put(&mut bytes, number));
+    for number in numbers {
+        varint::put(&mut bytes, number);
+    }
     bytes
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::format::file_names;
+use crate::format::malformed::Malformed;
 use crate::format::version::FORMAT_VERSION;
 use crate::read::damage::DamageLog;
 use crate::{Error, Result};
@@ -73,6 +74,8 @@ impl Chunk {
         HEADER_BYTES as u64 + u64::from(self.length)
     }
 
+    /// Reads a chunk's header, unless its checksum is wrong. It has nine 32-bit words: the kind, the
+    /// owner, the payload's length and checksum, two each for the start and the end, and its own checksum.
     fn decode(bytes: &[u8; HEADER_BYTES], offset: u64) -> Option<Self> {
         let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
         let time = |index| u64::from(word(index)) | u64::from(word(index + 1)) << 32;
@@ -177,8 +180,10 @@ fn has_known_version(path: &Path) -> bool {
 pub struct Scanner {
     path: PathBuf,
     file: BufReader<File>,
+    /// The offset up to which `file` has been read, and that of the next chunk's header.
     position: u64,
     next: u64,
+    /// The offset at which reading ends.
     length: u64,
     damage: DamageLog,
     /// How many bytes of chunks it has skipped.
@@ -202,12 +207,11 @@ impl Scanner {
             }
             _ => damage.note(path, 0..FILE_HEADER_BYTES),
         }
-        let (path, file, next) = (path.into(), BufReader::new(file), FILE_HEADER_BYTES);
         Ok(Self {
-            path,
-            file,
+            path: path.into(),
+            file: BufReader::new(file),
             position: 0,
-            next,
+            next: FILE_HEADER_BYTES,
             length,
             damage,
             skipped_bytes: 0,
@@ -278,10 +282,11 @@ impl Scanner {
     }
 
     /// The error for a chunk whose checksums are right and whose contents make no sense.
-    pub fn corrupt(&self, offset: u64) -> Error {
+    pub fn corrupt(&self, offset: u64, cause: Malformed) -> Error {
         Error::Corrupt {
             path: self.path.clone(),
             offset,
+            cause,
         }
     }
 

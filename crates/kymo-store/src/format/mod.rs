@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod chunk;
 pub mod file_names;
+pub mod malformed;
 pub mod notes;
 pub mod varint;
 pub mod version;

@@ -6,6 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{NameId, Nanos, varint};
 
+// The kinds of note, as they are stored.
+const SEND: u8 = 0;
+const RECEIVE: u8 = 1;
+const ACCESS: u8 = 2;
+const COLLECTIVE: u8 = 3;
+const BYTES: u8 = 4;
+const POLLS: u8 = 5;
+const WAIT: u8 = 6;
+const ANNOTATION: u8 = 7;
+
 /// One fact about a region.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Note {
@@ -66,7 +76,7 @@ const FORMS: [Option<ValueForm>; 5] = [
     Some(ValueForm::Real),
 ];
 
-/// A number that stands for these. Those in runs rely on it.
+/// Hashes some numbers into one. Stored runs hold such hashes, so the function must never change.
 pub fn fingerprint(words: &[u64]) -> u64 {
     words.iter().fold(0x6b79_6d6f, |hash, word| {
         let product = u128::from(hash ^ word) * 0x9e37_79b9_7f4a_7c15;
@@ -109,89 +119,94 @@ impl Note {
         let mut put = |kind, numbers: &[u64]| put_note(out, kind, numbers);
         match self {
             Self::Send(message) | Self::Receive(message) => {
+                let kind = if matches!(self, Self::Send(_)) {
+                    SEND
+                } else {
+                    RECEIVE
+                };
+                let PeerMessage {
+                    peer,
+                    tag,
+                    communicator,
+                    bytes,
+                    number,
+                } = message;
                 put(
-                    u8::from(matches!(self, Self::Receive(_))),
-                    &[
-                        message.peer.into(),
-                        message.tag.into(),
-                        message.communicator.into(),
-                        message.bytes,
-                        message.number,
-                    ],
+                    kind,
+                    &[peer.into(), tag.into(), communicator.into(), bytes, number],
                 );
             }
             Self::Access {
                 is_write,
                 peer,
                 bytes,
-            } => put(2, &[is_write.into(), peer.into(), bytes]),
+            } => put(ACCESS, &[is_write.into(), peer.into(), bytes]),
             Self::Collective {
                 communicator,
                 bytes,
-            } => put(3, &[communicator.into(), bytes]),
-            Self::Bytes(bytes) => put(4, &[bytes]),
-            Self::Polls {
-                count,
-                total_ns: Nanos(total_ns),
-            } => put(5, &[count, total_ns]),
-            Self::Wait { address, holder } => put(6, &[address, holder.into()]),
-            Self::Annotation { name, form, value } => put(
-                7,
-                &[
-                    name.into(),
-                    FORMS.iter().position(|known| *known == form).unwrap_or(1) as u64,
-                    value,
-                ],
-            ),
+            } => put(COLLECTIVE, &[communicator.into(), bytes]),
+            Self::Bytes(bytes) => put(BYTES, &[bytes]),
+            Self::Polls { count, total_ns } => put(POLLS, &[count, total_ns.0]),
+            Self::Wait { address, holder } => put(WAIT, &[address, holder.into()]),
+            Self::Annotation { name, form, value } => {
+                // A form that notes do not have is stored as an address.
+                let form = FORMS.iter().position(|known| *known == form).unwrap_or(1);
+                put(ANNOTATION, &[name.into(), form as u64, value]);
+            }
         }
     }
 
     /// `names` has the run's id for each of the part's.
     #[inline(always)]
     pub(crate) fn decode(bytes: &mut &[u8], names: &[NameId]) -> Option<Self> {
-        let (kind, mut numbers) = (varint::take(bytes)?, [0; 5]);
-        for number in numbers.get_mut(..varint::take(bytes)? as usize)? {
+        let kind = u8::try_from(varint::take(bytes)?).ok()?;
+        let count = varint::take(bytes)? as usize;
+        let mut numbers = [0; 5];
+        for number in numbers.get_mut(..count)? {
             *number = varint::take(bytes)?;
         }
-        let [a, b, c, d, e] = numbers;
-        let message = PeerMessage {
-            peer: a as u32,
-            tag: b as u32,
-            communicator: c as u32,
-            bytes: d,
-            number: e,
-        };
-        Some(match kind {
-            0 => Self::Send(message),
-            1 => Self::Receive(message),
-            2 => Self::Access {
-                is_write: a != 0,
-                peer: b as u32,
-                bytes: c,
+        Some(match (kind, numbers) {
+            (SEND | RECEIVE, [peer, tag, communicator, bytes, number]) => {
+                let message = PeerMessage {
+                    peer: peer as u32,
+                    tag: tag as u32,
+                    communicator: communicator as u32,
+                    bytes,
+                    number,
+                };
+                if kind == SEND {
+                    Self::Send(message)
+                } else {
+                    Self::Receive(message)
+                }
+            }
+            (ACCESS, [is_write, peer, bytes, ..]) => Self::Access {
+                is_write: is_write != 0,
+                peer: peer as u32,
+                bytes,
             },
-            3 => Self::Collective {
-                communicator: a as u32,
-                bytes: b,
+            (COLLECTIVE, [communicator, bytes, ..]) => Self::Collective {
+                communicator: communicator as u32,
+                bytes,
             },
-            4 => Self::Bytes(a),
-            5 => Self::Polls {
-                count: a,
-                total_ns: Nanos(b),
+            (BYTES, [bytes, ..]) => Self::Bytes(bytes),
+            (POLLS, [count, total_ns, ..]) => Self::Polls {
+                count,
+                total_ns: Nanos(total_ns),
             },
-            6 => Self::Wait {
-                address: a,
-                holder: b as u32,
+            (WAIT, [address, holder, ..]) => Self::Wait {
+                address,
+                holder: holder as u32,
             },
-            7 => {
-                let (name, form) = (*names.get(a as usize)?, *FORMS.get(b as usize)?);
+            (ANNOTATION, [name, form, mut value, ..]) => {
+                let form = *FORMS.get(form as usize)?;
+                if form.is_none() {
+                    value = (*names.get(value as usize)?).into();
+                }
                 Self::Annotation {
-                    name,
+                    name: *names.get(name as usize)?,
                     form,
-                    value: if form.is_some() {
-                        c
-                    } else {
-                        (*names.get(c as usize)?).into()
-                    },
+                    value,
                 }
             }
             _ => return None,
@@ -209,9 +224,10 @@ fn put_note(out: &mut Vec<u8>, kind: u8, numbers: &[u64]) {
         return;
     };
     [room[0], room[1]] = [kind, numbers.len() as u8];
-    let length = numbers
-        .iter()
-        .fold(2, |at, number| varint::put_at(room, at, *number));
+    let mut length = 2;
+    for number in numbers {
+        length = varint::put_at(room, length, *number);
+    }
     out.truncate(start + length);
 }
 

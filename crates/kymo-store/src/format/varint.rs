@@ -26,7 +26,7 @@ pub(crate) fn put_at<const ROOM: usize>(
     start + 1
 }
 
-/// Removes one from the start of `bytes`.
+/// Removes one number from the start of `bytes`.
 #[inline(always)]
 pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     let mut byte = *bytes.split_off_first()?;
@@ -50,15 +50,26 @@ pub(crate) fn optional(id: Option<impl Into<u64>>) -> u64 {
     id.map_or(0, |id| id.into() + 1)
 }
 
+/// Takes an id that [`optional`] has encoded. The outer `None` means that the bytes make no sense.
 pub(crate) fn take_optional(bytes: &mut &[u8]) -> Option<Option<u32>> {
     Some(take_u32(bytes)?.checked_sub(1))
 }
 
+/// Encodes `value` as a change from `last`, which takes few bytes if the two are close.
+pub(crate) fn change(last: u64, value: u64) -> u64 {
+    zigzag(value.wrapping_sub(last))
+}
+
+/// Takes a [`change`] from `last`, and returns the new value.
+pub(crate) fn take_changed(bytes: &mut &[u8], last: u64) -> Option<u64> {
+    Some(last.wrapping_add(unzigzag(take(bytes)?)))
+}
+
 /// Maps a wrapping difference to a number that is small when the difference is near zero.
-pub(crate) fn zigzag(difference: u64) -> u64 {
+fn zigzag(difference: u64) -> u64 {
     difference << 1 ^ (difference as i64 >> 63) as u64
 }
 
-pub(crate) fn unzigzag(value: u64) -> u64 {
+fn unzigzag(value: u64) -> u64 {
     value >> 1 ^ (value & 1).wrapping_neg()
 }

@@ -7,6 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Nanos;
+use crate::format::malformed::Malformed;
 
 /// Code that experiments can make seem faster: a function, or one line of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -52,7 +53,7 @@ pub struct Latency {
 /// One stretch of time with one pretended speed-up.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Experiment {
-    /// An index into its trial's candidates. A baseline that has none serves them all.
+    /// An index into its log's candidates. A baseline that has none serves them all.
     pub candidate: Option<u32>,
     /// The speed-up in percent. Zero makes the experiment a baseline.
     pub speedup: u8,
@@ -99,26 +100,29 @@ pub struct CausalLog {
 }
 
 impl CausalLog {
-    /// `None` if it refers to something undefined.
-    pub fn add(&mut self, step: CausalEntry) -> Option<()> {
-        match step {
+    /// Adds an entry, unless it refers to a candidate that is not defined.
+    pub fn add(&mut self, entry: CausalEntry) -> Result<(), Malformed> {
+        match entry {
             CausalEntry::Candidate(candidate) => self.candidates.push((candidate, 0)),
             CausalEntry::Samples(all) => {
                 for (index, more) in all {
-                    let (_, samples) = self.candidates.get_mut(index as usize)?;
+                    let (_, samples) = self
+                        .candidates
+                        .get_mut(index as usize)
+                        .ok_or(Malformed::UndefinedId)?;
                     *samples = samples.saturating_add(more);
                 }
             }
-            CausalEntry::Experiment(experiment)
-                if experiment
-                    .candidate
-                    .is_some_and(|index| index as usize >= self.candidates.len()) =>
-            {
-                return None;
+            CausalEntry::Experiment(experiment) => {
+                if let Some(index) = experiment.candidate
+                    && index as usize >= self.candidates.len()
+                {
+                    return Err(Malformed::UndefinedId);
+                }
+                self.experiments.push(experiment);
             }
-            CausalEntry::Experiment(experiment) => self.experiments.push(experiment),
         }
-        Some(())
+        Ok(())
     }
 
     pub fn candidate_of(&self, experiment: &Experiment) -> Option<&Candidate> {

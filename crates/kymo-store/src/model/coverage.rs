@@ -20,6 +20,15 @@ pub struct CoveragePoint {
     pub count: u64,
 }
 
+/// How often one point has run since its count was last stored.
+#[derive(Clone, Copy, Debug)]
+pub struct PointHits {
+    /// The point's number, in the order of their definitions.
+    pub point: u64,
+    /// The executions to add.
+    pub increase: u64,
+}
+
 impl CoveragePoint {
     pub(crate) fn numbers(&self) -> impl Iterator<Item = u64> {
         let own = [

@@ -46,7 +46,7 @@ impl Ending {
     }
 }
 
-/// The machine on which a part was recorded.
+/// The machine on which a recorder ran.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub name: String,
@@ -186,46 +186,45 @@ impl Device {
     /// An AMD GPU. It is known by its PCI address, which the partitions of a card do not share, or
     /// else by `number`.
     pub fn amd(number: u64, product: &str, property: impl Fn(&str) -> Option<u64>) -> Self {
-        let address = property("location_id")
-            .filter(|location| *location != 0)
-            .map(|location| {
-                let domain = property("domain").unwrap_or(0);
-                format!(
-                    "{domain:04x}:{:02x}:{:02x}.{}",
-                    location >> 8,
-                    location >> 3 & 31,
-                    location & 7
-                )
-            });
-        let architecture = property("gfx_target_version")
-            .filter(|version| *version != 0)
-            .map_or(String::new(), |version| {
-                format!(
-                    "gfx{}{}{:x}",
-                    version / 10000,
-                    version / 100 % 100,
-                    version % 100
-                )
-            });
-        let name = [product, &architecture]
-            .into_iter()
-            .find(|candidate| !candidate.is_empty())
-            .unwrap_or("GPU")
-            .into();
-        let properties = Self::AMD_PROPERTIES
-            .into_iter()
-            .filter_map(|key| Some((key.into(), property(key)?)))
-            .collect();
-        let uuid = address.unwrap_or(format!("agent-{number}"));
+        let uuid = match property("location_id") {
+            None | Some(0) => format!("agent-{number}"),
+            Some(location) => pci_address(property("domain").unwrap_or(0), location),
+        };
+        let architecture = match property("gfx_target_version") {
+            None | Some(0) => String::new(),
+            Some(version) => gfx_name(version),
+        };
+        let name = match (product, &*architecture) {
+            ("", "") => "GPU",
+            ("", name) | (name, _) => name,
+        };
+        let mut properties = BTreeMap::new();
+        for key in Self::AMD_PROPERTIES {
+            if let Some(value) = property(key) {
+                properties.insert(key.into(), value);
+            }
+        }
         Self {
             host: 0,
             uuid,
             vendor: Self::AMD.into(),
-            name,
+            name: name.into(),
             architecture,
             properties,
         }
     }
+}
+
+/// Writes a PCI address. `location` has 8 bits for the bus, 5 for the device and 3 for the function.
+fn pci_address(domain: u64, location: u64) -> String {
+    let (bus, device, function) = (location >> 8, location >> 3 & 31, location & 7);
+    format!("{domain:04x}:{bus:02x}:{device:02x}.{function}")
+}
+
+/// The name of an AMD architecture, whose version has two decimal digits for each part: 90010 is `gfx90a`.
+fn gfx_name(version: u64) -> String {
+    let (major, minor, stepping) = (version / 10000, version / 100 % 100, version % 100);
+    format!("gfx{major}{minor}{stepping:x}")
 }
 
 /// A marked range, inside those that were open around it.
@@ -246,6 +245,7 @@ pub struct ModuleTracing {
     pub path: String,
     /// The build id in hexadecimal, or else another identity of the file.
     pub identity: String,
+    /// The number of functions that have a probe at every exit.
     pub exact: u64,
     /// The names of functions with an exit that has no probe, by reason.
     pub estimated: BTreeMap<String, Vec<String>>,

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Category, DeviceId, NameId, Nanos, RangeId, Stack, ThreadId};
+use crate::{Category, DeviceId, NameId, Nanos, RangeId, Stack, ThreadId, TimeRange};
 
 /// The name of a range in which the GPU's work could not be recorded.
 pub const UNRECORDED_GPU_WORK: &str = "[GPU work not recorded]";
@@ -194,29 +194,29 @@ impl Allocation {
             None if self.is_release && self.bytes == 0 => "",
             None => "host ",
         };
-        format!(
-            "{} {memory}memory",
-            if self.is_release { "Free" } else { "Allocate" }
-        )
+        let verb = if self.is_release { "Free" } else { "Allocate" };
+        format!("{verb} {memory}memory")
     }
 }
 
 impl GpuEvent {
-    /// The part of the event between two times. What lies inside a range is taken to be spread
-    /// evenly.
-    pub(crate) fn cut_to(self, start: u64, end: u64) -> Self {
-        let mut part = Self {
-            start: Nanos(start),
-            end: Nanos(end),
+    /// The piece of the event that lies in `window`. What is inside a marked range is taken to be
+    /// spread evenly over it.
+    pub(crate) fn cut_to(self, window: TimeRange) -> Self {
+        let mut piece = Self {
+            start: self.start.max(window.from),
+            end: self.end.min(window.to),
             ..self
         };
-        if let Work::Range(range) = &mut part.work
-            && end - start < self.duration().0
+        let (kept_ns, whole_ns) = (piece.duration().0, self.duration().0);
+        if let Work::Range(range) = &mut piece.work
+            && kept_ns < whole_ns
         {
-            range.inner_ns.0 = (u128::from(range.inner_ns.0) * u128::from(end - start)
-                / u128::from(self.duration().0)) as u64;
+            let inner_ns =
+                u128::from(range.inner_ns.0) * u128::from(kept_ns) / u128::from(whole_ns);
+            range.inner_ns = Nanos(inner_ns as u64);
         }
-        part
+        piece
     }
 
     pub fn duration(&self) -> Nanos {

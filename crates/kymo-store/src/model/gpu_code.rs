@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::DeviceId;
 
-/// What is known of one process's.
+/// The GPU binaries of one process, and how many samples of their instructions were lost.
 #[derive(Clone, Debug, Default)]
 pub struct GpuCode {
     /// The code objects, by the process's own id for each.

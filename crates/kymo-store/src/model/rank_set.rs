@@ -47,20 +47,17 @@ impl FromStr for RankSet {
 /// `rank 3`, or `ranks 0-2, 5`. They come in order.
 pub fn rank_list(ranks: impl IntoIterator<Item = u32>) -> String {
     let ranks = Vec::from_iter(ranks);
-    let text = |run: &[u32]| {
-        if let [only] = run {
-            only.to_string()
-        } else {
-            format!("{}-{}", run[0], run[run.len() - 1])
-        }
-    };
-    let mut ranges = Vec::from_iter(ranks.chunk_by(|a, b| a + 1 == *b).map(text));
-    if ranges.len() > LISTED_RANGES {
-        ranges.splice(LISTED_RANGES.., [format!("… ({} in all)", ranks.len())]);
+    let mut ranges = Vec::new();
+    for neighbours in ranks.chunk_by(|lower, higher| lower + 1 == *higher) {
+        ranges.push(match neighbours {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => neighbours[0].to_string(),
+        });
     }
-    format!(
-        "rank{} {}",
-        if ranks.len() == 1 { "" } else { "s" },
-        ranges.join(", ")
-    )
+    if ranges.len() > LISTED_RANGES {
+        ranges.truncate(LISTED_RANGES);
+        ranges.push(format!("… ({} in all)", ranks.len()));
+    }
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", ranges.join(", "))
 }

@@ -31,7 +31,7 @@ pub struct Frame {
     pub line: u32,
 }
 
-/// The numbers are stored.
+/// What kind of code a frame is in. The numbers are part of the run format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FrameKind {
     Native = 0,

@@ -220,6 +220,12 @@ impl TimeRange {
         from: Nanos::ZERO,
         to: Nanos::MAX,
     };
+
+    /// Whether `time` lies inside.
+    #[inline]
+    pub fn contains(self, time: Nanos) -> bool {
+        self.from <= time && time < self.to
+    }
 }
 
 #[cfg(test)]

@@ -4,13 +4,12 @@
 use std::collections::BTreeMap;
 
 use crate::format::chunk::{Chunk, Kind};
-use crate::{Nanos, ProcessId, Result, Run, ThreadId, TimeRange, Visitor};
+use crate::{Nanos, Part, ProcessId, Result, Run, ThreadId, TimeRange, Visitor};
 
 /// Whose events a chunk holds, and of what kind.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
-/// Whose events a chunk holds, and of what kind.
 #[allow(missing_docs)]
 pub enum ChunkContent {
     Regions(ThreadId),
@@ -43,71 +42,61 @@ impl IndexedChunk {
 }
 
 impl Run {
-    /// All of them, in the order in which they are stored.
+    /// All chunks that can be replayed alone, in the order in which they are stored.
     pub fn indexed_chunks(&self) -> Result<Vec<IndexedChunk>> {
         let mut all = Vec::new();
         for (index, part) in self.parts.iter().enumerate() {
-            let (first, mut last_regions, mut known_until) = (all.len(), BTreeMap::new(), 0);
-            for (segment, (path, bytes)) in part.segments.iter().enumerate() {
-                let Some(mut scanner) = part.scanner(path, *bytes)? else {
-                    continue;
-                };
-                while let Some(chunk) = scanner.next()? {
-                    let (start, end) = (chunk.header.start, chunk.header.end);
-                    let owner = chunk.header.owner as usize;
-                    let content = match chunk.header.kind {
-                        Kind::Regions => part
-                            .ids
-                            .threads
-                            .get(owner)
-                            .copied()
-                            .filter(|id| *id != ThreadId::MAX)
-                            .map(ChunkContent::Regions),
-                        Kind::Gpu => part
-                            .ids
-                            .processes
-                            .get(owner)
-                            .copied()
-                            .filter(|id| *id != ProcessId::MAX)
-                            .map(ChunkContent::Gpu),
-                        Kind::Observations => Some(ChunkContent::Observations(index)),
-                        Kind::Progress => {
-                            known_until = end;
-                            None
-                        }
-                        Kind::Catalog | Kind::Unknown | Kind::PcSamples | Kind::Collectives => None,
-                    };
-                    if let Some(ChunkContent::Regions(thread)) = content {
-                        last_regions.insert(thread, all.len());
-                    }
-                    all.extend(content.map(|content| IndexedChunk {
-                        content,
-                        start: Nanos(start),
-                        end: Nanos(end),
-                        part: index,
-                        segment,
-                        chunk,
-                        known_until: None,
-                    }));
+            let mut chunks = self.chunks_of_part(index)?;
+            if let Some(clock) = self.clock_of(part) {
+                for chunk in &mut chunks {
+                    chunk.start = clock.run_time(chunk.start);
+                    chunk.end = clock.run_time(chunk.end);
                 }
             }
-            for (thread, last) in last_regions {
-                let chunk: &mut IndexedChunk = &mut all[last];
-                chunk.known_until = Some(known_until);
-                chunk.end.0 = if self.threads[thread.index()].end.is_some() {
-                    chunk.end.0
-                } else {
-                    chunk.end.0.max(known_until)
+            all.append(&mut chunks);
+        }
+        Ok(all)
+    }
+
+    /// The chunks that one recorder has written, with times on its own clock.
+    fn chunks_of_part(&self, part_index: usize) -> Result<Vec<IndexedChunk>> {
+        let part = &self.parts[part_index];
+        let mut chunks = Vec::new();
+        let mut last_of_thread = BTreeMap::new();
+        let mut known_until = 0;
+        for (segment_index, segment) in part.segments.iter().enumerate() {
+            let Some(mut scanner) = part.scanner(&segment.path, segment.bytes)? else {
+                continue;
+            };
+            while let Some(chunk) = scanner.next()? {
+                if chunk.header.kind == Kind::Progress {
+                    known_until = chunk.header.end;
+                }
+                let Some(content) = content_of(&chunk, part, part_index) else {
+                    continue;
                 };
-            }
-            if let Some(clock) = self.clock_of(part) {
-                all[first..].iter_mut().for_each(|chunk| {
-                    (chunk.start.0, chunk.end.0) =
-                        (clock.run_time(chunk.start).0, clock.run_time(chunk.end).0)
+                if let ChunkContent::Regions(thread) = content {
+                    last_of_thread.insert(thread, chunks.len());
+                }
+                chunks.push(IndexedChunk {
+                    content,
+                    start: Nanos(chunk.header.start),
+                    end: Nanos(chunk.header.end),
+                    part: part_index,
+                    segment: segment_index,
+                    chunk,
+                    known_until: None,
                 });
             }
         }
-        Ok(all)
+        for (thread, index) in last_of_thread {
+            let last = &mut chunks[index];
+            last.known_until = Some(known_until);
+            if self.threads[thread.index()].end.is_none() {
+                last.end = last.end.max(Nanos(known_until));
+            }
+        }
+        Ok(chunks)
     }
 
     /// Shows a visitor the events of one chunk. Regions that the chunk leaves open end with it, as
@@ -125,5 +114,24 @@ impl Run {
             visitor,
             &mut |_| (),
         )
+    }
+}
+
+/// What a chunk holds, unless it is of a kind that is not indexed or its owner is left out.
+fn content_of(chunk: &Chunk, part: &Part, part_index: usize) -> Option<ChunkContent> {
+    let owner = chunk.header.owner as usize;
+    match chunk.header.kind {
+        Kind::Regions => {
+            let thread = *part.ids.threads.get(owner)?;
+            (thread != ThreadId::MAX).then_some(ChunkContent::Regions(thread))
+        }
+        Kind::Gpu => {
+            let process = *part.ids.processes.get(owner)?;
+            (process != ProcessId::MAX).then_some(ChunkContent::Gpu(process))
+        }
+        Kind::Observations => Some(ChunkContent::Observations(part_index)),
+        Kind::Progress | Kind::Catalog | Kind::Unknown | Kind::PcSamples | Kind::Collectives => {
+            None
+        }
     }
 }

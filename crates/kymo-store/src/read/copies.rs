@@ -1,4 +1,5 @@
-//! Finds the parts that hold one recording twice, such as a copied folder or a dump beside its run.
+//! Finds the *parts* of a run that hold one recording twice, such as a copied folder or a dump
+//! beside its run. A part is the folder that one recorder has written.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -48,13 +49,12 @@ fn identity(folder: &Path) -> Option<Identity> {
             let Entry::Start { host, anchor } = entry else {
                 continue;
             };
-            let (host, time, ticks, wall) = (host.name, anchor.time.0, anchor.ticks.0, anchor.wall);
-            if ticks != 0 {
+            if !anchor.ticks.is_zero() {
                 return Some(Identity::Recording {
-                    host,
-                    time,
-                    ticks,
-                    wall,
+                    host: host.name,
+                    time: anchor.time.0,
+                    ticks: anchor.ticks.0,
+                    wall: anchor.wall,
                 });
             }
             let catalog_checksum = crc32fast::hash(&fs::read(&path).ok()?);

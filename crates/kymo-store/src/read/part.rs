@@ -1,5 +1,6 @@
-//! What a reader knows of one *part* of a run, which is what one recorder has stored: how its ids
-//! map to the run's, and its files of events.
+//! What a reader knows of one *part* of a run. A run is a stored recording, and a part is the
+//! folder that one recorder has written in it. This file has the part's files of events, and the
+//! map from its ids to the run's.
 
 use std::io;
 use std::ops::Range;
@@ -10,11 +11,12 @@ use crate::format::file_names;
 use crate::read::damage::DamageLog;
 use crate::{
     Anchor, CausalLog, CounterId, DeviceId, Error, InstructionId, Launch, LocationId, NameId,
-    Nanos, Parameter, PathId, ProcessId, RangeId, Result, Stack, SyncPoint, ThreadId, TimeRange,
-    Totals, Unpatched,
+    Nanos, Parameter, PathId, ProcessId, RangeId, RankSet, Result, Stack, SyncPoint, ThreadId,
+    TimeRange, Totals, Unpatched,
 };
 
-/// The run's id for each of a part's.
+/// Each recorder numbers its definitions from zero. These lists give the id in the whole run for
+/// each of those numbers. The id `MAX` stands for a process or thread that is left out.
 #[derive(Default)]
 #[allow(missing_docs)]
 pub struct IdMap {
@@ -54,31 +56,47 @@ impl IdMap {
     }
 }
 
+/// One file of a part's events.
+pub(crate) struct Segment {
+    pub path: PathBuf,
+    /// How much of the file is read.
+    pub bytes: u64,
+}
+
+/// What a recorder says of its files of events when it ends properly.
+pub(crate) struct Closing {
+    /// The index of the first file that it has kept.
+    pub first_segment: usize,
+    pub segment_bytes: Vec<u64>,
+}
+
 /// What one recorder has written.
 #[derive(Default)]
 pub struct Part {
-    /// Where it is.
+    /// The part's folder.
     pub folder: PathBuf,
     /// What its definitions are called in the run.
     pub ids: IdMap,
-    /// The files to read, with their sizes. None follows one that is cut short.
-    pub(crate) segments: Vec<(PathBuf, u64)>,
-    /// The index of the first file and the size of each, if the recorder closed the part.
-    pub(crate) closed: Option<(usize, Vec<u64>)>,
-    /// How many nanoseconds a flight recorder keeps.
+    /// The files to read. None follows one that is cut short.
+    pub(crate) segments: Vec<Segment>,
+    /// `None` if the recorder still runs, or was killed.
+    pub(crate) closed: Option<Closing>,
+    /// How many nanoseconds are kept, if the recorder deletes older events. It is then called a
+    /// *flight recorder*.
     pub(crate) span: Option<u64>,
     /// Earlier events are not shown, as some of them are deleted.
     pub(crate) kept_from: u64,
-    /// When it began, on its own clock.
+    /// When the recording began, on its host's clock.
     pub anchor: Anchor,
+    /// The times at which recording stopped and started again, in turn.
     pub(crate) edges: Vec<u64>,
     pub(crate) totals: Totals,
-    /// The one that its recorder was started in.
+    /// The start of a parallel job in which the recorder was a rank.
     pub launch: Option<Launch>,
     /// The sync points that its recorder chose for aligning clocks, with times on its own clock.
-    pub meetings: Vec<SyncPoint>,
+    pub sync_points: Vec<SyncPoint>,
     /// The part's causal experiments.
-    pub trial: CausalLog,
+    pub causal: CausalLog,
     pub(crate) unpatched: Vec<Unpatched>,
     pub(crate) damage: DamageLog,
 }
@@ -97,9 +115,14 @@ impl Part {
             .map_or(self.anchor.wall, |launch| launch.id)
     }
 
+    /// The ranks of the part's launch that were to be recorded, if not all.
+    pub(crate) fn chosen_ranks(&self) -> Option<&RankSet> {
+        self.launch.as_ref()?.chosen.as_ref()
+    }
+
     /// The size of its events.
     pub fn event_bytes(&self) -> u64 {
-        self.segments.iter().map(|(_, bytes)| bytes).sum()
+        self.segments.iter().map(|segment| segment.bytes).sum()
     }
 
     /// Whether some of its processes are left out.
@@ -109,21 +132,21 @@ impl Part {
 
     /// Whether its recorder closed it, and all that it wrote is here.
     pub fn is_complete(&self) -> bool {
-        let found = self.segments.iter().map(|(_, bytes)| bytes);
+        let found = self.segments.iter().map(|segment| &segment.bytes);
         self.closed
             .as_ref()
-            .is_some_and(|(_, written)| found.eq(written))
+            .is_some_and(|closing| found.eq(&closing.segment_bytes))
     }
 
     /// Finds the part's files of events. Call it once the catalog has been read.
     pub(crate) fn find_segments(&mut self, folder: &Path) -> Result<()> {
         let first = match (&self.closed, self.span) {
-            (Some((first, _)), _) => *first,
+            (Some(closing), _) => closing.first_segment,
             (None, Some(_)) => file_names::first_segment(folder),
             (None, None) if self.has_damaged_catalog() => file_names::first_segment(folder),
             (None, None) => 0,
         };
-        let written = self.closed.as_ref().map(|(_, sizes)| sizes);
+        let written = self.closed.as_ref().map(|closing| &closing.segment_bytes);
         for index in 0..written.map_or(usize::MAX, Vec::len) {
             let path = file_names::segment(folder, first.saturating_add(index));
             let bytes = match path.metadata() {
@@ -132,7 +155,10 @@ impl Part {
             };
             // A recorder that has paused may write on while we read.
             let written = written.map_or(bytes, |sizes| sizes[index]);
-            self.segments.push((path, bytes.min(written)));
+            self.segments.push(Segment {
+                path,
+                bytes: bytes.min(written),
+            });
             if bytes < written {
                 break;
             }
@@ -143,7 +169,8 @@ impl Part {
         Ok(())
     }
 
-    /// `None` for a file that a flight recorder has just deleted.
+    /// Opens the first `bytes` of a file of events. `None` if a flight recorder has just deleted
+    /// it.
     pub(crate) fn scanner(&self, path: &Path, bytes: u64) -> Result<Option<Scanner>> {
         match Scanner::open(path, self.damage.clone()) {
             Err(_) if self.span.is_some() && !path.exists() => Ok(None),
@@ -151,14 +178,17 @@ impl Part {
         }
     }
 
+    /// The last time up to which the recorder has said that all is stored.
     fn last_progress(&self) -> Result<u64> {
         let mut last = None;
-        for (path, bytes) in self.segments.iter().rev() {
-            let Some(mut scanner) = self.scanner(path, *bytes)? else {
+        for segment in self.segments.iter().rev() {
+            let Some(mut scanner) = self.scanner(&segment.path, segment.bytes)? else {
                 break;
             };
             while let Some(chunk) = scanner.next()? {
-                last = last.max((chunk.header.kind == Kind::Progress).then_some(chunk.header.end));
+                if chunk.header.kind == Kind::Progress {
+                    last = last.max(Some(chunk.header.end));
+                }
             }
             if last.is_some() {
                 break;
@@ -170,12 +200,21 @@ impl Part {
     /// The stretches that are recorded and kept, unless that is the whole part.
     pub(crate) fn windows(&self) -> Option<Vec<TimeRange>> {
         let start = self.anchor.time.0.max(self.kept_from);
+        if start == self.anchor.time.0 && self.edges.is_empty() {
+            return None;
+        }
+        // Recording is on before the first edge. If it is off after the last, the end is left over.
         let edges = [&[0], &self.edges[..], &[u64::MAX]].concat();
-        let all = edges.as_chunks().0.iter().map(|&[from, to]| TimeRange {
-            from: Nanos(from.max(start)),
-            to: Nanos(to),
-        });
-        (start > self.anchor.time.0 || !self.edges.is_empty())
-            .then(|| all.filter(|range| range.from.0 < range.to.0).collect())
+        let mut windows = Vec::new();
+        for &[opened, closed] in edges.as_chunks().0 {
+            let window = TimeRange {
+                from: Nanos(opened.max(start)),
+                to: Nanos(closed),
+            };
+            if window.from < window.to {
+                windows.push(window);
+            }
+        }
+        Some(windows)
     }
 }

@@ -1,11 +1,12 @@
-//! The ranks of a run: which launch they belong to, which are missing, and which are read.
+//! The *ranks* of a run, which are the numbered processes of a parallel job: which launch they
+//! belong to, which are missing, and which are read.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::rank_set::{RankSet, rank_list};
-use crate::{Id, Process, ProcessId, Run, ThreadId};
+use crate::{Gap, Id, Process, ProcessId, Run, ThreadId};
 
 /// The id that stands for a process or a thread that is left out.
 const HIDDEN: u32 = u32::MAX;
@@ -19,14 +20,53 @@ pub struct Launch {
     pub chosen: Option<RankSet>,
 }
 
-/// What the parts of one launch say of its ranks.
+/// A damaged size must not make the search for missing ranks endless.
+const MAX_RANKS: u32 = 1 << 24;
+
+/// What the recorders of one launch say of its ranks.
 #[derive(Default)]
 struct Job<'a> {
     size: u32,
+    /// The ranks that were to be recorded, if not all.
     chosen: Option<&'a RankSet>,
     seen: BTreeSet<u32>,
+    /// The ranks whose recorders did not end properly.
     cut: BTreeSet<u32>,
+    /// The ranks that each signal has killed.
     killed: BTreeMap<i32, BTreeSet<u32>>,
+}
+
+impl Job<'_> {
+    /// Tells the user of the ranks that are missing, cut or killed.
+    fn gaps(&self) -> Vec<Gap> {
+        let mut gaps = Vec::new();
+        let is_expected = |rank: &u32| self.chosen.is_none_or(|chosen| chosen.contains(*rank));
+        let expected = (0..self.size.min(MAX_RANKS)).filter(is_expected);
+        let missing = Vec::from_iter(expected.filter(|rank| !self.seen.contains(rank)));
+        if !missing.is_empty() {
+            let count = missing.len() as u64;
+            let text = format!(
+                "There is no record of {}. Start `kymo run` on every rank, under the launcher, \
+                 with an -o that all nodes share",
+                rank_list(missing)
+            );
+            gaps.push(Gap::counted(Gap::RANKS_MISSING, count, text));
+        }
+        if !self.cut.is_empty() {
+            let ranks = rank_list(self.cut.iter().copied());
+            let text =
+                format!("The record of {ranks} is cut: its recorder was killed, or still runs");
+            gaps.push(Gap::counted("ranks_cut", self.cut.len() as u64, text));
+        }
+        for (signal, ranks) in &self.killed {
+            let text = format!(
+                "Signal {signal} killed {}",
+                rank_list(ranks.iter().copied())
+            );
+            gaps.push(Gap::counted("ranks_killed", ranks.len() as u64, text));
+        }
+        gaps
+    }
 }
 
 impl Run {
@@ -41,25 +81,20 @@ impl Run {
         present.len() >= size.unwrap_or(0) as usize
     }
 
+    /// Adds a gap for the ranks that are missing, cut or killed.
     pub(crate) fn note_absent_ranks(&mut self) {
-        let mut jobs = BTreeMap::<_, Job>::new();
+        let mut jobs = BTreeMap::<u64, Job>::new();
         for part in &self.parts {
-            for (process, rank) in part
-                .ids
-                .processes
-                .iter()
-                .map(|id| &self.processes[id.index()])
-                .filter_map(|process| Some((process, process.rank?)))
-            {
+            for id in &part.ids.processes {
+                let process = &self.processes[id.index()];
+                let Some(rank) = process.rank else { continue };
                 let job = jobs.entry(part.job()).or_default();
-                (job.size, job.chosen) = (
-                    job.size.max(process.ranks.unwrap_or(0)),
-                    part.launch
-                        .as_ref()
-                        .and_then(|launch| launch.chosen.as_ref()),
-                );
-                job.cut.extend((!part.is_complete()).then_some(rank));
-                // Its later processes are its children, which it may kill as it likes.
+                job.size = job.size.max(process.ranks.unwrap_or(0));
+                job.chosen = part.chosen_ranks();
+                if !part.is_complete() {
+                    job.cut.insert(rank);
+                }
+                // A rank's later processes are its children, which it may kill as it likes.
                 if job.seen.insert(rank)
                     && let Some(signal) = process.signal
                 {
@@ -68,74 +103,41 @@ impl Run {
             }
         }
         if jobs.len() > 1 {
-            self.gaps.push(crate::Gap::new("mixed_jobs", format!(
+            let text = format!(
                 "These parts come from {} different jobs. Their ranks are added up by number, and their \
                  messages are not matched. Read one job at a time",
-                jobs.len())));
+                jobs.len()
+            );
+            self.gaps.push(Gap::new("mixed_jobs", text));
         }
-        for Job {
-            size,
-            chosen,
-            seen,
-            cut,
-            killed,
-        } in jobs.into_values()
-        {
-            let is_missing = |rank: &u32| {
-                !seen.contains(rank) && chosen.is_none_or(|chosen| chosen.contains(*rank))
-            };
-            let missing = BTreeSet::from_iter((0..size.min(1 << 24)).filter(is_missing));
-            let mut tell = |code, ranks: BTreeSet<u32>, words: &str| {
-                if !ranks.is_empty() {
-                    let count = ranks.len() as u64;
-                    let text = words.replace("{}", &rank_list(ranks));
-                    self.gaps.push(crate::Gap::counted(code, count, text));
-                }
-            };
-            tell(
-                crate::Gap::RANKS_MISSING,
-                missing,
-                "There is no record of {}. Start `kymo run` on every rank, under the launcher, \
-                 with an -o that all nodes share",
-            );
-            tell(
-                "ranks_cut",
-                cut,
-                "The record of {} is cut: its recorder was killed, or still runs",
-            );
-            for (signal, ranks) in killed {
-                tell(
-                    "ranks_killed",
-                    ranks,
-                    &format!("Signal {signal} killed {{}}"),
-                );
-            }
+        for job in jobs.values() {
+            self.gaps.extend(job.gaps());
         }
     }
 
-    /// Leaves out the other processes, given the index of each one's part. Parts without any go.
+    /// Leaves out the processes that are not kept, and the parts that then have none. `is_kept`
+    /// gets each process with the index of its part.
     pub fn keep(&mut self, is_kept: impl Fn(usize, &Process) -> bool) {
         let mut kept = vec![false; self.processes.len()];
         for (index, part) in self.parts.iter().enumerate() {
-            part.ids
-                .processes
-                .iter()
-                .filter(|id| **id != ProcessId::MAX)
-                .for_each(|id| kept[id.index()] = is_kept(index, &self.processes[id.index()]));
+            for id in &part.ids.processes {
+                if *id != ProcessId::MAX {
+                    kept[id.index()] = is_kept(index, &self.processes[id.index()]);
+                }
+            }
         }
         if !kept.contains(&false) {
             return;
         }
         let processes: Vec<ProcessId> = compact(&mut self.processes, |index, _| kept[index]);
         let threads = compact(&mut self.threads, |_, thread| kept[thread.process.index()]);
-        self.threads
-            .iter_mut()
-            .for_each(|thread| thread.process = processes[thread.process.index()]);
-        self.stream_names = self
-            .stream_names
-            .drain()
-            .map(|((process, stream), name)| ((processes[process.index()], stream), name))
-            .collect();
+        for thread in &mut self.threads {
+            thread.process = processes[thread.process.index()];
+        }
+        for ((process, stream), name) in std::mem::take(&mut self.stream_names) {
+            self.stream_names
+                .insert((processes[process.index()], stream), name);
+        }
         for part in &mut self.parts {
             for id in &mut part.ids.processes {
                 *id = processes.get(id.index()).copied().unwrap_or(ProcessId::MAX);
@@ -149,13 +151,16 @@ impl Run {
     }
 }
 
-/// Returns the new id of each.
+/// Removes the items that are not kept, and returns the new id for each old one.
 fn compact<T, I: Id>(all: &mut Vec<T>, is_kept: impl Fn(usize, &T) -> bool) -> Vec<I> {
-    let (mut ids, mut next) = (Vec::new(), 0..);
-    all.retain(|item| {
-        let id = is_kept(ids.len(), item).then(|| next.next()).flatten();
-        ids.push(I::from_index(id.unwrap_or(HIDDEN) as usize));
-        id.is_some()
-    });
-    ids
+    let mut new_ids = Vec::new();
+    for (index, item) in std::mem::take(all).into_iter().enumerate() {
+        if is_kept(index, &item) {
+            new_ids.push(I::from_index(all.len()));
+            all.push(item);
+        } else {
+            new_ids.push(I::from_index(HIDDEN as usize));
+        }
+    }
+    new_ids
 }

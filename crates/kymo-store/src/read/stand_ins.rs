@@ -1,15 +1,13 @@
-//! Stand-ins for the definitions in a damaged chunk of a catalog.
+//! Stand-ins for the definitions in a damaged chunk of a *catalog*, the file that defines a
+//! recording's names, processes, threads and stacks.
 //!
 //! Definitions are numbered in order, so one that is missing would shift all later ids. Each chunk
 //! therefore starts with the counts before it, and a reader fills up to those after damage.
 
-use rustc_hash::FxHashMap;
-
 use crate::format::catalog::{Counts, Entry};
-use crate::read::run::intern;
 use crate::{
-    Category, Counter, Device, Instruction, InstructionId, Location, LocationId, Name, NameId,
-    Nanos, Part, Process, ProcessId, RangeId, RangePath, Run, Stack, Thread, ThreadId,
+    Category, Counter, Device, Instruction, InstructionId, Location, LocationId, Name, Part,
+    Process, ProcessId, RangeId, RangePath, Run, Stack, Thread, ThreadId,
 };
 
 const DAMAGED: &str = "[damaged]";
@@ -21,16 +19,11 @@ const PENDING_LEAF: LocationId = LocationId::MAX;
 impl Run {
     /// Defines stand-ins until `part` has `counts` definitions. `lost_bytes` of its catalog have
     /// been skipped, which bounds how many can be missing.
-    pub(crate) fn fill_in(
-        &mut self,
-        counts: Counts,
-        lost_bytes: u64,
-        part: &mut Part,
-        names: &mut FxHashMap<Name, NameId>,
-    ) {
+    pub(crate) fn fill_in(&mut self, counts: Counts, lost_bytes: u64, part: &mut Part) {
         let missing = |present: usize, wanted: u32| {
-            let most = present as u64 + lost_bytes / 2;
-            present as u32..u64::from(wanted).min(most) as u32
+            // Each definition takes two bytes or more.
+            let max = present as u64 + lost_bytes / 2;
+            present as u32..u64::from(wanted).min(max) as u32
         };
         let mut entries = Vec::new();
         let ids = &part.ids;
@@ -41,28 +34,21 @@ impl Run {
             )));
         }
         for id in missing(ids.processes.len(), counts.processes) {
-            let (name, start) = (DAMAGED.to_owned(), part.anchor.time.0);
-            let arguments = vec![name.clone()];
-            entries.push(Entry::Process(
-                ProcessId(id),
-                Process {
-                    name,
-                    arguments,
-                    start: Nanos(start),
-                    ..Process::default()
-                },
-            ));
+            let process = Process {
+                name: DAMAGED.into(),
+                arguments: vec![DAMAGED.into()],
+                start: part.anchor.time,
+                ..Process::default()
+            };
+            entries.push(Entry::Process(ProcessId(id), process));
         }
         for id in missing(ids.threads.len(), counts.threads) {
-            let (name, start) = (DAMAGED.to_owned(), part.anchor.time.0);
-            entries.push(Entry::Thread(
-                ThreadId(id),
-                Thread {
-                    name,
-                    start: Nanos(start),
-                    ..Thread::default()
-                },
-            ));
+            let thread = Thread {
+                name: DAMAGED.into(),
+                start: part.anchor.time,
+                ..Thread::default()
+            };
+            entries.push(Entry::Thread(ThreadId(id), thread));
         }
         for id in missing(ids.devices.len(), counts.devices) {
             let uuid = format!("damaged-{id}");
@@ -94,7 +80,8 @@ impl Run {
             ));
         }
         for entry in entries {
-            self.define(entry, part, names);
+            // A stand-in that cannot be defined leaves its id unknown, and the events that use it are skipped.
+            let _ = self.define(entry, part);
         }
 
         // Edges open and close windows in turn, so the later ones must keep their places.
@@ -102,11 +89,7 @@ impl Run {
             part.edges.push(part.edges.last().copied().unwrap_or(0));
         }
         let ids = &mut part.ids;
-        let name = intern(
-            Name::new(Category::Symbol, DAMAGED.into()),
-            &mut self.names,
-            names,
-        );
+        let name = self.intern(Name::new(Category::Symbol, DAMAGED.into()));
         for _ in missing(ids.points.len(), counts.points) {
             ids.points.push(LOST_POINT);
         }
@@ -135,12 +118,8 @@ impl Run {
     }
 
     /// Gives the lost paths of a part a location. Call it when its whole catalog has been read.
-    pub(crate) fn place_lost_paths(&mut self, part: &Part, names: &mut FxHashMap<Name, NameId>) {
-        let module = intern(
-            Name::new(Category::Symbol, DAMAGED.into()),
-            &mut self.names,
-            names,
-        );
+    pub(crate) fn place_lost_paths(&mut self, part: &Part) {
+        let module = self.intern(Name::new(Category::Symbol, DAMAGED.into()));
         let leaf = LocationId::from_index(self.stacks.locations.len());
         self.stacks.locations.push(Location {
             module,

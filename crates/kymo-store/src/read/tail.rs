@@ -3,40 +3,42 @@
 
 use std::collections::VecDeque;
 
+use crate::format::chunk::Chunk;
 use crate::{Nanos, Part, Result, Run};
 
 impl Run {
     /// The time from which each part has about `bytes` of events left. It is 0 if none has more in
     /// all.
     pub fn start_of_last(&self, bytes: u64) -> Result<Nanos> {
-        self.parts
-            .iter()
-            .try_fold(0, |latest, part| {
-                let on_runs_clock = |own| {
-                    self.clock_of(part)
-                        .map_or(own, |clock| clock.run_time(Nanos(own)).0)
-                };
-                Ok(part
-                    .start_of_last(bytes)?
-                    .map_or(0, on_runs_clock)
-                    .max(latest))
-            })
-            .map(Nanos)
+        let mut latest = Nanos::ZERO;
+        for part in &self.parts {
+            if let Some(start) = part.start_of_last(bytes)? {
+                let clock = self.clock_of(part);
+                latest = latest.max(clock.map_or(start, |clock| clock.run_time(start)));
+            }
+        }
+        Ok(latest)
     }
 }
 
 impl Part {
-    fn start_of_last(&self, bytes: u64) -> Result<Option<u64>> {
-        let (mut kept, mut held, mut start) = (VecDeque::new(), 0, None);
-        for (path, length) in &self.segments {
-            let Some(mut scanner) = self.scanner(path, *length)? else {
+    /// The end of the newest chunk that is not among the last `bytes`, if there is one.
+    fn start_of_last(&self, bytes: u64) -> Result<Option<Nanos>> {
+        let mut kept = VecDeque::<Chunk>::new();
+        let mut kept_bytes = 0;
+        let mut start = None;
+        for segment in &self.segments {
+            let Some(mut scanner) = self.scanner(&segment.path, segment.bytes)? else {
                 continue;
             };
             while let Some(chunk) = scanner.next()? {
-                held += chunk.bytes();
-                kept.push_back((chunk.bytes(), chunk.header.end));
-                while let Some((size, end)) = kept.pop_front_if(|(size, _)| held - *size >= bytes) {
-                    (held, start) = (held - size, start.max(Some(end)));
+                kept_bytes += chunk.bytes();
+                kept.push_back(chunk);
+                while let Some(oldest) =
+                    kept.pop_front_if(|oldest| kept_bytes - oldest.bytes() >= bytes)
+                {
+                    kept_bytes -= oldest.bytes();
+                    start = start.max(Some(Nanos(oldest.header.end)));
                 }
             }
         }

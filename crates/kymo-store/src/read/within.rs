@@ -1,4 +1,5 @@
-//! Narrows a replay to many stretches of time, such as the instances of one region.
+//! Narrows a *replay*, which is one pass over a stored run, to many ranges of time, such as the
+//! instances of one region.
 
 use std::io;
 
@@ -9,67 +10,67 @@ use crate::{
     ProcessId, Reading, Region, Run, Sample, StateSpan, ThreadId, TimeRange, Visitor, Work,
 };
 
-/// The launches that are remembered, at least, for the work that follows them.
+/// At least this many GPU launches are remembered, for the work that follows them.
 const LAUNCHES: usize = 1 << 17;
 
-/// Stretches of time, in order and apart.
+/// Ranges of time, in order and apart.
 #[derive(Clone, Default)]
 pub struct TimeRangeSet {
     all: Vec<TimeRange>,
-    /// The length of those before each.
-    before: Vec<u64>,
+    /// For each range, the length of all that come before it.
+    before: Vec<Nanos>,
 }
 
 impl TimeRangeSet {
     /// The set of these ranges. Ranges that touch are joined.
-    pub fn new(mut all: Vec<TimeRange>) -> Self {
-        all.sort_unstable_by_key(|range| range.from.0);
-        all.dedup_by(|later, earlier| {
-            let touches = later.from.0 <= earlier.to.0;
-            earlier.to.0 = if touches {
-                earlier.to.0.max(later.to.0)
-            } else {
-                earlier.to.0
-            };
-            touches
-        });
-        let lengths = all.iter().map(|range| range.to.0 - range.from.0);
-        let before = lengths.scan(0, |sum, length| {
-            Some(std::mem::replace(sum, length.saturating_add(*sum)))
-        });
-        Self {
-            before: before.collect(),
-            all,
+    pub fn new(mut ranges: Vec<TimeRange>) -> Self {
+        ranges.sort_unstable_by_key(|range| range.from);
+        let mut all = Vec::<TimeRange>::new();
+        for range in ranges {
+            match all.last_mut() {
+                Some(last) if range.from <= last.to => last.to = last.to.max(range.to),
+                _ => all.push(range),
+            }
         }
+        let mut before = Vec::new();
+        let mut length = Nanos::ZERO;
+        for range in &all {
+            before.push(length);
+            length = length.saturating_add(range.to - range.from);
+        }
+        Self { all, before }
     }
 
     /// How much of the time from `from` to `to` lies inside.
-    pub fn overlap(&self, Nanos(from): Nanos, Nanos(to): Nanos) -> Nanos {
-        let until = |time: u64| {
-            let last = self
-                .all
-                .partition_point(|range| range.from.0 < time)
-                .checked_sub(1);
-            last.map_or(0, |index| {
-                self.before[index] + self.all[index].to.0.min(time) - self.all[index].from.0
-            })
+    pub fn overlap(&self, from: Nanos, to: Nanos) -> Nanos {
+        self.length_until(to)
+            .saturating_sub(self.length_until(from))
+    }
+
+    /// How much of the time before `time` lies inside.
+    fn length_until(&self, time: Nanos) -> Nanos {
+        let begun = self.all.partition_point(|range| range.from < time);
+        let Some(index) = begun.checked_sub(1) else {
+            return Nanos::ZERO;
         };
-        Nanos(until(to).saturating_sub(until(from)))
+        let last = self.all[index];
+        self.before[index] + (last.to.min(time) - last.from)
     }
 
     /// The ranges that end after `time`.
-    fn after(&self, time: u64) -> &[TimeRange] {
-        &self.all[self.all.partition_point(|range| range.to.0 <= time)..]
+    fn after(&self, time: Nanos) -> &[TimeRange] {
+        &self.all[self.all.partition_point(|range| range.to <= time)..]
     }
 
-    fn contains(&self, time: u64) -> bool {
+    fn contains(&self, time: Nanos) -> bool {
         self.after(time)
             .first()
-            .is_some_and(|range| range.from.0 <= time)
+            .is_some_and(|range| range.from <= time)
     }
 }
 
-/// What is read of each process. One that has no stretch of its own follows all the others.
+/// The times that are read of each process. One that has no range of its own gets those of all
+/// others.
 pub struct TimeFilter {
     own: FxHashMap<ProcessId, TimeRangeSet>,
     all: TimeRangeSet,
@@ -101,18 +102,32 @@ pub(crate) struct Clipped<'a, V> {
     visitor: &'a mut V,
     run: &'a Run,
     within: &'a TimeFilter,
-    /// Whether each call was inside: the newer ones, and the older.
-    launches: [FxHashMap<(ProcessId, u64), bool>; 2],
+    /// Whether each GPU launch was inside, by process and correlation id. When the newer ones grow too
+    /// many, they replace the older.
+    newer_launches: FxHashMap<(ProcessId, u64), bool>,
+    older_launches: FxHashMap<(ProcessId, u64), bool>,
+}
+
+/// A region that is open, with the start that it is shown with now.
+#[derive(Clone, Copy)]
+struct ShownRegion<F> {
+    /// What the inner visitor keeps for the region.
+    frame: F,
+    region: Region,
+}
+
+/// What the inner visitor keeps for the innermost of these regions.
+fn innermost<F: Copy + Default>(open: &[ShownRegion<F>]) -> F {
+    open.last().map(|shown| shown.frame).unwrap_or_default()
 }
 
 /// The state of one thread in such a visitor.
 pub(crate) struct ClippedThread<'a, V: Visitor> {
     inner: V::Thread,
-    /// The current stretch, and those after it.
+    /// The current range, and those after it.
     coming: &'a [TimeRange],
     is_inside: bool,
-    /// The open regions, with the starts that they are shown with now.
-    open: Vec<(V::Frame, Region)>,
+    open: Vec<ShownRegion<V::Frame>>,
 }
 
 impl<'a, V: Visitor> Clipped<'a, V> {
@@ -121,7 +136,8 @@ impl<'a, V: Visitor> Clipped<'a, V> {
             visitor,
             run,
             within,
-            launches: Default::default(),
+            newer_launches: FxHashMap::default(),
+            older_launches: FxHashMap::default(),
         }
     }
 
@@ -129,72 +145,69 @@ impl<'a, V: Visitor> Clipped<'a, V> {
         self.within.of(Some(self.run.threads[id.index()].process))
     }
 
-    /// Passes the edges up to `time`. A stretch that ends just then stays open for an exit.
-    fn advance(&mut self, thread: &mut ClippedThread<V>, time: u64, is_exit: bool) {
+    /// Passes the starts and ends of ranges up to `time`. A range that ends just then stays open for an exit.
+    fn advance(&mut self, thread: &mut ClippedThread<V>, time: Nanos, is_exit: bool) {
         if thread.open.is_empty() {
-            thread.coming =
-                &thread.coming[thread.coming.partition_point(|range| range.to.0 <= time)..];
+            let passed = thread.coming.partition_point(|range| range.to <= time);
+            thread.coming = &thread.coming[passed..];
             thread.is_inside = false;
         }
-        while let Some(TimeRange {
-            from: Nanos(from),
-            to: Nanos(to),
-        }) = thread.coming.first().copied()
-        {
+        let is_ahead = |edge: Nanos| edge > time || (is_exit && edge == time);
+        while let Some(&range) = thread.coming.first() {
             if !thread.is_inside {
-                if from > time || is_exit && from == time {
+                if is_ahead(range.from) {
                     return;
                 }
-                let mut parent = Default::default();
-                for (frame, region) in &mut thread.open {
-                    (region.is_call, region.start.0) =
-                        (region.is_call && region.start.0 >= from, from);
-                    *frame = self.visitor.enter(
-                        &mut thread.inner,
-                        parent,
-                        region.name,
-                        Nanos(from),
-                        region.is_call,
-                    );
-                    parent = *frame;
-                }
-                thread.is_inside = true;
+                self.enter_range(thread, range.from);
             }
-            if to > time || is_exit && to == time {
+            if is_ahead(range.to) {
                 return;
             }
-            for depth in (0..thread.open.len()).rev() {
-                let (frame, region) = thread.open[depth];
-                let parent = thread.open[..depth]
-                    .last()
-                    .map(|open| open.0)
-                    .unwrap_or_default();
-                let slice = Region {
-                    end: Nanos(to),
-                    ending: Ending::Suspended,
-                    ..region
-                };
-                self.visitor.exit(&mut thread.inner, parent, frame, slice);
-            }
-            (thread.coming, thread.is_inside) = (&thread.coming[1..], false);
+            self.leave_range(thread, range.to);
         }
+    }
+
+    /// Enters a thread's open regions, where a range begins.
+    fn enter_range(&mut self, thread: &mut ClippedThread<V>, from: Nanos) {
+        let mut parent = V::Frame::default();
+        for ShownRegion { frame, region } in &mut thread.open {
+            region.is_call &= region.start >= from;
+            region.start = from;
+            *frame =
+                self.visitor
+                    .enter(&mut thread.inner, parent, region.name, from, region.is_call);
+            parent = *frame;
+        }
+        thread.is_inside = true;
+    }
+
+    /// Suspends a thread's open regions, where a range ends.
+    fn leave_range(&mut self, thread: &mut ClippedThread<V>, to: Nanos) {
+        for (depth, shown) in thread.open.iter().enumerate().rev() {
+            let slice = Region {
+                end: to,
+                ending: Ending::Suspended,
+                ..shown.region
+            };
+            let parent = innermost(&thread.open[..depth]);
+            self.visitor
+                .exit(&mut thread.inner, parent, shown.frame, slice);
+        }
+        thread.coming = &thread.coming[1..];
+        thread.is_inside = false;
     }
 }
 
 impl<V: Visitor> Observer for Clipped<'_, V> {
     fn sample(&mut self, sample: &Sample) {
-        if self.of_thread(sample.thread).contains(sample.time.0) {
+        if self.of_thread(sample.thread).contains(sample.time) {
             self.visitor.sample(sample);
         }
     }
 
     fn span(&mut self, span: &StateSpan) {
-        for own in self
-            .of_thread(span.thread)
-            .after(span.start.0)
-            .iter()
-            .take_while(|own| own.from.0 < span.end.0)
-        {
+        let ranges = self.of_thread(span.thread).after(span.start);
+        for own in ranges.iter().take_while(|own| own.from < span.end) {
             self.visitor.span(&StateSpan {
                 start: span.start.max(own.from),
                 end: span.end.min(own.to),
@@ -209,7 +222,7 @@ impl<V: Visitor> Observer for Clipped<'_, V> {
             Owner::Process(id) => self.within.of(Some(id)),
             Owner::Host(_) | Owner::Device(_) => self.within.of(None),
         };
-        if stretches.contains(reading.time.0) {
+        if stretches.contains(reading.time) {
             self.visitor.reading(reading);
         }
     }
@@ -225,10 +238,9 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
     type Frame = ();
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
-        let (inner, coming) = (self.visitor.thread(id), self.of_thread(id).after(0));
         ClippedThread {
-            inner,
-            coming,
+            inner: self.visitor.thread(id),
+            coming: self.of_thread(id).after(Nanos::ZERO),
             is_inside: false,
             open: Vec::new(),
         }
@@ -239,79 +251,75 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
         thread: &mut Self::Thread,
         (): (),
         name: NameId,
-        Nanos(start): Nanos,
+        start: Nanos,
         is_call: bool,
     ) {
         self.advance(thread, start, false);
-        let mut frame = thread.open.last().map(|open| open.0).unwrap_or_default();
+        let mut frame = innermost(&thread.open);
         if thread.is_inside {
             frame = self
                 .visitor
-                .enter(&mut thread.inner, frame, name, Nanos(start), is_call);
+                .enter(&mut thread.inner, frame, name, start, is_call);
         }
-        thread.open.push((
-            frame,
-            Region {
-                name,
-                start: Nanos(start),
-                end: Nanos(start),
-                is_call,
-                ending: Ending::Returned,
-            },
-        ));
+        let region = Region {
+            name,
+            start,
+            end: start,
+            is_call,
+            ending: Ending::Returned,
+        };
+        thread.open.push(ShownRegion { frame, region });
     }
 
     fn exit(&mut self, thread: &mut Self::Thread, (): (), (): (), region: Region) {
-        self.advance(thread, region.end.0, true);
-        if let Some((frame, shown)) = thread.open.pop().filter(|_| thread.is_inside) {
-            let parent = thread.open.last().map(|open| open.0).unwrap_or_default();
-            self.visitor.exit(
-                &mut thread.inner,
-                parent,
-                frame,
-                Region {
-                    end: region.end,
-                    ending: region.ending,
-                    ..shown
-                },
-            );
+        self.advance(thread, region.end, true);
+        if let Some(shown) = thread.open.pop()
+            && thread.is_inside
+        {
+            let slice = Region {
+                end: region.end,
+                ending: region.ending,
+                ..shown.region
+            };
+            let parent = innermost(&thread.open);
+            self.visitor
+                .exit(&mut thread.inner, parent, shown.frame, slice);
         }
     }
 
     fn measure(&mut self, thread: &mut Self::Thread, metric: usize, increase: u64) {
-        if thread.is_inside && thread.open.last().is_some_and(|open| open.1.is_call) {
+        if thread.is_inside && thread.open.last().is_some_and(|open| open.region.is_call) {
             self.visitor.measure(&mut thread.inner, metric, increase);
         }
     }
 
     fn note(&mut self, thread: &mut Self::Thread, (): (), note: Note) {
-        if let Some((frame, _)) = thread
-            .open
-            .last()
-            .filter(|open| thread.is_inside && open.1.is_call)
+        if let Some(shown) = thread.open.last()
+            && thread.is_inside
+            && shown.region.is_call
         {
-            self.visitor.note(&mut thread.inner, *frame, note);
+            self.visitor.note(&mut thread.inner, shown.frame, note);
         }
     }
 
     /// Work belongs to the time of its launch, however late it runs.
     fn admits(&mut self, process: ProcessId, event: &GpuEvent) -> bool {
-        let (key, is_inside) = (
-            (process, event.correlation),
-            self.within.of(Some(process)).contains(event.start.0),
-        );
+        let key = (process, event.correlation);
+        let mut is_inside = self.within.of(Some(process)).contains(event.start);
         if event.work == Work::Call && event.correlation != 0 {
-            if self.launches[0].len() >= LAUNCHES {
-                self.launches = [Default::default(), std::mem::take(&mut self.launches[0])];
+            if self.newer_launches.len() >= LAUNCHES {
+                self.older_launches = std::mem::take(&mut self.newer_launches);
             }
-            self.launches[0].insert(key, is_inside);
+            self.newer_launches.insert(key, is_inside);
+        } else if event.stream().is_some()
+            && let Some(launch) = self
+                .newer_launches
+                .get(&key)
+                .or(self.older_launches.get(&key))
+        {
+            is_inside = *launch;
         }
-        self.visitor.admits(process, event)
-            && *self
-                .launches
-                .iter()
-                .find_map(|all| all.get(&key).filter(|_| event.stream().is_some()))
-                .unwrap_or(&is_inside)
+        self.visitor.admits(process, event) && is_inside
     }
 
     fn arguments(&mut self, arguments: Arguments) {
@@ -323,13 +331,13 @@ impl<'a, V: Visitor> Visitor for Clipped<'a, V> {
     }
 
     fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
-        if self.within.of(Some(process)).contains(event.start.0) {
+        if self.within.of(Some(process)).contains(event.start) {
             self.visitor.collective(process, event);
         }
     }
 
     fn pc_sample(&mut self, process: ProcessId, sample: &PcSample) {
-        if self.within.of(Some(process)).contains(sample.time.0) {
+        if self.within.of(Some(process)).contains(sample.time) {
             self.visitor.pc_sample(process, sample);
         }
     }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Category, NameId, Note, PartWriter, Run, ValueForm};
 
-/// A struct's text differs with each of its members.
+/// The most values that are stored as text. Without a limit, the text of a struct could be new in
+/// every call.
 const MAX_TEXTS: usize = 200_000;
 
 /// One parameter of a function, or one hardware counter of a dispatch.
@@ -20,7 +21,16 @@ pub struct Parameter {
     pub form: ValueForm,
 }
 
-/// The stored arguments of one call.
+/// The arguments of one call, or the hardware counters of one dispatch, as they are stored.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AttachedValues {
+    /// The number of the list of parameters, from [`PartWriter::add_signature`].
+    pub signature: u32,
+    /// The values of all parameters, one after another.
+    pub values: Vec<u64>,
+}
+
+/// The stored arguments of one call, as a reader sees them.
 #[derive(Clone, Copy)]
 pub struct Arguments<'a> {
     pub parameters: &'a [Parameter],
@@ -30,6 +40,7 @@ pub struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
+    /// Each parameter, with the values that belong to it.
     fn each(self) -> impl Iterator<Item = (&'a Parameter, &'a [u64])> {
         let mut values = self.values;
         self.parameters.iter().map_while(move |parameter| {
@@ -40,13 +51,13 @@ impl<'a> Arguments<'a> {
     /// Each parameter, with the text of its value.
     pub fn texts(self, run: &Run) -> impl Iterator<Item = (&'a Parameter, String)> {
         self.each().map(move |(parameter, values)| {
-            let name = (parameter.form == ValueForm::Text)
-                .then(|| self.names.get(values[0] as usize))
-                .flatten();
-            (
-                parameter,
-                name.map_or_else(|| parameter.form.text(values), |id| run.text(*id).into()),
-            )
+            let text = match (parameter.form, values) {
+                (ValueForm::Text, [name]) if let Some(id) = self.names.get(*name as usize) => {
+                    run.text(*id).into()
+                }
+                (form, _) => form.text(values),
+            };
+            (parameter, text)
         })
     }
 
@@ -64,6 +75,7 @@ impl<'a> Arguments<'a> {
 #[derive(Default)]
 pub struct Signatures {
     known: FxHashMap<Vec<Parameter>, u32>,
+    /// How many values have been stored as text.
     texts: usize,
     /// How many values stand as `[other]`.
     folded: u64,
@@ -75,25 +87,22 @@ impl Signatures {
         &mut self,
         all: &[[impl AsRef<str>; 3]],
         part: &mut PartWriter,
-    ) -> Option<(u32, Vec<u64>)> {
-        let describe = |[type_name, name, text]: [&str; 3]| {
-            let (form, value) = ValueForm::number(text)
-                .unwrap_or_else(|| (ValueForm::Text, self.text(text, part).into()));
-            (
-                Parameter {
-                    name: name.into(),
-                    type_name: type_name.into(),
-                    form,
-                },
-                value,
-            )
-        };
-        let both = all
-            .iter()
-            .map(|texts| texts.each_ref().map(AsRef::as_ref))
-            .map(describe)
-            .unzip();
-        self.define(both, part)
+    ) -> Option<AttachedValues> {
+        let mut parameters = Vec::new();
+        let mut values = Vec::new();
+        for [type_name, name, text] in all {
+            let (form, value) = match ValueForm::number(text.as_ref()) {
+                Some(number) => number,
+                None => (ValueForm::Text, self.text(text.as_ref(), part).into()),
+            };
+            parameters.push(Parameter {
+                name: name.as_ref().into(),
+                type_name: type_name.as_ref().into(),
+                form,
+            });
+            values.push(value);
+        }
+        self.define(parameters, values, part)
     }
 
     /// Encodes a dispatch's hardware counters, from the name and the value of each.
@@ -101,17 +110,18 @@ impl Signatures {
         &mut self,
         all: impl Iterator<Item = (&'a str, f64)>,
         part: &mut PartWriter,
-    ) -> Option<(u32, Vec<u64>)> {
-        let parameter = |name: &str| Parameter {
-            name: name.into(),
-            type_name: "double".into(),
-            form: ValueForm::Count,
-        };
-        self.define(
-            all.map(|(name, value)| (parameter(name), value.to_bits()))
-                .unzip(),
-            part,
-        )
+    ) -> Option<AttachedValues> {
+        let mut parameters = Vec::new();
+        let mut values = Vec::new();
+        for (name, value) in all {
+            parameters.push(Parameter {
+                name: name.into(),
+                type_name: "double".into(),
+                form: ValueForm::Count,
+            });
+            values.push(value.to_bits());
+        }
+        self.define(parameters, values, part)
     }
 
     /// Encodes one named value as a note on a region.
@@ -137,27 +147,32 @@ impl Signatures {
         }
     }
 
+    /// The id of a value that is stored as text.
     fn text(&mut self, text: &str, part: &mut PartWriter) -> NameId {
-        part.known_name(Category::Symbol, text).unwrap_or_else(|| {
-            let is_kept = self.texts < MAX_TEXTS;
-            (self.texts, self.folded) = (self.texts + 1, self.folded + u64::from(!is_kept));
-            part.program_text(if is_kept { text } else { "[other]" })
-        })
+        if let Some(known) = part.known_name(Category::Symbol, text) {
+            return known;
+        }
+        if self.texts >= MAX_TEXTS {
+            self.folded += 1;
+            return part.program_text("[other]");
+        }
+        self.texts += 1;
+        part.program_text(text)
     }
 
+    /// Defines a list of parameters if it is new. `None` if it is empty.
     fn define(
         &mut self,
-        (parameters, values): (Vec<Parameter>, Vec<u64>),
+        parameters: Vec<Parameter>,
+        values: Vec<u64>,
         part: &mut PartWriter,
-    ) -> Option<(u32, Vec<u64>)> {
-        (!values.is_empty()).then(|| {
-            (
-                *self
-                    .known
-                    .entry(parameters)
-                    .or_insert_with_key(|parameters| part.add_signature(parameters.clone())),
-                values,
-            )
-        })
+    ) -> Option<AttachedValues> {
+        if values.is_empty() {
+            return None;
+        }
+        let known = self.known.entry(parameters);
+        let signature =
+            *known.or_insert_with_key(|parameters| part.add_signature(parameters.clone()));
+        Some(AttachedValues { signature, values })
     }
 }

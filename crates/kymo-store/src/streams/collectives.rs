@@ -8,7 +8,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::chunk::{Header, Kind};
+use super::buffer::ChunkBuffer;
+use crate::format::chunk::Kind;
 use crate::{CommunicatorHandle, DeviceId, IdMap, Nanos, PartWriter, ProcessId, ThreadId, varint};
 
 /// What a call asks for. The numbers are part of the run format.
@@ -149,8 +150,7 @@ pub enum Stage {
 
 /// Buffers the collectives of one process.
 pub struct CollectiveStream {
-    header: Header,
-    payload: Vec<u8>,
+    chunk: ChunkBuffer,
     last: Last,
 }
 
@@ -164,15 +164,8 @@ pub(crate) struct Last {
 impl CollectiveStream {
     /// An empty stream whose events belong to `process`.
     pub fn new(process: ProcessId) -> Self {
-        let header = Header {
-            kind: Kind::Collectives,
-            owner: process.0,
-            start: u64::MAX,
-            end: 0,
-        };
         Self {
-            header,
-            payload: Vec::new(),
+            chunk: ChunkBuffer::new(Kind::Collectives, process.0),
             last: Last::default(),
         }
     }
@@ -182,64 +175,52 @@ impl CollectiveStream {
         let CollectiveEvent {
             collective,
             stage,
-            start: Nanos(start),
-            end: Nanos(end),
+            start,
+            end,
         } = *event;
-        let mut put = |numbers: &[u64]| {
-            numbers
-                .iter()
-                .for_each(|number| varint::put(&mut self.payload, *number));
-        };
-        put(&[
-            (collective.operation as u64) << 1 | u64::from(matches!(stage, Stage::Ran { .. })),
-            varint::zigzag(start.wrapping_sub(self.last.start)),
-            varint::zigzag(collective.communicator.wrapping_sub(self.last.communicator)),
+        let has_run = matches!(stage, Stage::Ran { .. });
+        self.chunk.put([
+            (collective.operation as u64) << 1 | u64::from(has_run),
+            varint::change(self.last.start, start.0),
+            varint::change(self.last.communicator, collective.communicator),
             collective.sequence,
             collective.bytes,
             varint::optional(collective.peer),
         ]);
         match stage {
-            Stage::Called { thread } => put(&[thread.into()]),
+            Stage::Called { thread } => self.chunk.put([thread.into()]),
             Stage::Ran {
                 device,
                 correlation,
                 replay,
-            } => put(&[
-                end.saturating_sub(start),
-                device.into(),
-                correlation,
-                replay,
-            ]),
+            } => {
+                let duration = end.saturating_sub(start);
+                self.chunk
+                    .put([duration.0, device.into(), correlation, replay]);
+            }
         }
         self.last = Last {
-            start,
+            start: start.0,
             communicator: collective.communicator,
         };
-        self.header.start = self.header.start.min(start);
-        self.header.end = self.header.end.max(end);
-        if self.payload.len() >= part.chunk_bytes() {
+        self.chunk.cover(start, end);
+        if self.chunk.is_full(part) {
             self.flush(part);
         }
     }
 
     /// Writes what is buffered.
     pub fn flush(&mut self, part: &mut PartWriter) {
-        if !self.payload.is_empty() {
-            part.write_events(self.header, &self.payload);
-            *self = Self::new(ProcessId(self.header.owner));
-        }
+        self.chunk.flush(part);
+        self.last = Last::default();
     }
 }
 
 /// Decodes one event, and turns the part's ids into the run's. `None` for bytes that make no sense.
 pub(crate) fn decode(bytes: &mut &[u8], last: &mut Last, ids: &IdMap) -> Option<CollectiveEvent> {
     let tag = varint::take(bytes)?;
-    last.start = last
-        .start
-        .wrapping_add(varint::unzigzag(varint::take(bytes)?));
-    last.communicator = last
-        .communicator
-        .wrapping_add(varint::unzigzag(varint::take(bytes)?));
+    last.start = varint::take_changed(bytes, last.start)?;
+    last.communicator = varint::take_changed(bytes, last.communicator)?;
     let collective = Collective {
         communicator: last.communicator,
         operation: *Operation::ALL.get((tag >> 1) as usize)?,
@@ -253,15 +234,12 @@ pub(crate) fn decode(bytes: &mut &[u8], last: &mut Last, ids: &IdMap) -> Option<
     } else {
         let end = last.start.checked_add(varint::take(bytes)?)?;
         let device = *ids.devices.get(varint::take(bytes)? as usize)?;
-        let (correlation, replay) = (varint::take(bytes)?, varint::take(bytes)?);
-        (
-            Stage::Ran {
-                device,
-                correlation,
-                replay,
-            },
-            end,
-        )
+        let stage = Stage::Ran {
+            device,
+            correlation: varint::take(bytes)?,
+            replay: varint::take(bytes)?,
+        };
+        (stage, end)
     };
     Some(CollectiveEvent {
         collective,

@@ -1,6 +1,7 @@
 //! One module for each kind of event, with its encoder and its decoder.
 
 pub mod arguments;
+mod buffer;
 pub mod collectives;
 pub mod gpu_stream;
 pub mod observations;

@@ -2,19 +2,27 @@
 //! counter readings.
 //!
 //! Each is stored as a tag, the change in time from the one before, and its own numbers.
-//!
-//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 #![allow(missing_docs)]
 
-use crate::format::chunk::{Header, Kind};
+use super::buffer::ChunkBuffer;
+use crate::format::chunk::Kind;
 use crate::read::part::IdMap;
 use crate::{CounterId, DeviceId, Nanos, PartWriter, ProcessId, Stack, ThreadId, varint};
 
-// A tag's low two bits. The bits above them hold flags and small choices.
+// A tag's low two bits give the kind of observation.
+const KIND_BITS: u8 = 3;
 const SAMPLE: u8 = 0;
 const SPAN: u8 = 1;
 const READING: u8 = 2;
 
+// The next three bits are flags, whose meaning depends on the kind.
+const SAMPLE_IS_TRUNCATED: u8 = 1 << 2;
+const SPAN_HAS_STACK: u8 = 1 << 2;
+const SPAN_IS_ESTIMATED: u8 = 1 << 3;
+const SPAN_GOES_ON: u8 = 1 << 4;
+const READING_IS_INTEGER: u8 = 1 << 2;
+/// The bits from here up hold the state of a span, or the kind of owner of a reading.
+const CHOICE_SHIFT: u8 = 5;
 const STATES: [ThreadState; 3] = [
     ThreadState::Running,
     ThreadState::Preempted,
@@ -33,7 +41,7 @@ pub struct Sample {
     pub is_truncated: bool,
 }
 
-/// The numbers are stored.
+/// What a thread is doing. The numbers are part of the run format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ThreadState {
     Running = 0,
@@ -68,11 +76,10 @@ pub struct StateSpan {
     pub goes_on: bool,
 }
 
-/// What a counter belongs to.
+/// What a counter is read for.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
 )]
-/// What a counter is read for.
 pub enum Owner {
     /// An index into [`crate::Run::hosts`], which the reader sets.
     Host(usize),
@@ -100,12 +107,11 @@ pub enum Observation {
 
 /// Buffers the observations of all threads.
 pub struct ObservationStream {
-    header: Header,
-    payload: Vec<u8>,
+    chunk: ChunkBuffer,
     last: Last,
 }
 
-/// What differences are taken from.
+/// The values that the next observation of a chunk is stored as a change from.
 #[derive(Default)]
 pub struct Last {
     time: u64,
@@ -114,22 +120,15 @@ pub struct Last {
 
 impl Default for ObservationStream {
     fn default() -> Self {
-        let header = Header {
-            kind: Kind::Observations,
-            owner: 0,
-            start: u64::MAX,
-            end: 0,
-        };
         Self {
-            header,
-            payload: Vec::new(),
+            chunk: ChunkBuffer::new(Kind::Observations, 0),
             last: Last::default(),
         }
     }
 }
 
 impl ObservationStream {
-    /// Adds what of it lies in the part's windows.
+    /// Adds an observation, or as much of it as lies in the windows of time that are recorded.
     pub fn push(&mut self, observation: Observation, part: &mut PartWriter) {
         match observation {
             Observation::Span(mut rest) => {
@@ -147,13 +146,9 @@ impl ObservationStream {
                     rest.start.0 = open.end;
                 }
             }
-            Observation::Sample(Sample {
-                time: Nanos(time), ..
-            })
-            | Observation::Reading(Reading {
-                time: Nanos(time), ..
-            }) => {
-                if part.gate().admits(Nanos(time)) {
+            Observation::Sample(Sample { time, .. })
+            | Observation::Reading(Reading { time, .. }) => {
+                if part.gate().admits(time) {
                     self.add(observation, part);
                 }
             }
@@ -161,134 +156,137 @@ impl ObservationStream {
     }
 
     fn add(&mut self, observation: Observation, part: &mut PartWriter) {
-        let flag = |is_set: bool, bit: u8| u8::from(is_set) << bit;
         match observation {
-            Observation::Sample(sample) => {
-                self.begin(
-                    SAMPLE | flag(sample.is_truncated, 2),
-                    sample.time.0,
-                    sample.time.0,
-                );
-                let change = varint::zigzag(sample.weight.wrapping_sub(self.last.weight));
-                self.last.weight = sample.weight;
-                self.put([sample.thread.into(), change]);
-                self.put(sample.stack.numbers());
-            }
-            Observation::Span(span) => {
-                let flags = flag(span.stack.is_some(), 2)
-                    | flag(span.is_estimated, 3)
-                    | flag(span.goes_on, 4);
-                self.begin(
-                    SPAN | flags | (span.state as u8) << 5,
-                    span.start.0,
-                    span.end.0,
-                );
-                self.put([span.thread.into(), span.end.0.saturating_sub(span.start.0)]);
-                self.put(span.stack.into_iter().flat_map(Stack::numbers));
-            }
-            Observation::Reading(reading) => {
-                let (scope, id) = match reading.owner {
-                    Owner::Host(_) => (0, 0),
-                    Owner::Process(id) => (1, id.0),
-                    Owner::Thread(id) => (2, id.0),
-                    Owner::Device(id) => (3, id.0),
-                };
-                let is_whole = reading.value as u64 as f64 == reading.value;
-                self.begin(
-                    READING | flag(is_whole, 2) | scope << 5,
-                    reading.time.0,
-                    reading.time.0,
-                );
-                let value = if is_whole {
-                    reading.value as u64
-                } else {
-                    reading.value.to_bits()
-                };
-                self.put([reading.counter.into(), id.into(), value]);
-            }
+            Observation::Sample(sample) => self.put_sample(sample),
+            Observation::Span(span) => self.put_span(span),
+            Observation::Reading(reading) => self.put_reading(reading),
         }
-        if self.payload.len() >= part.chunk_bytes() {
+        if self.chunk.is_full(part) {
             self.flush(part);
         }
     }
 
-    fn begin(&mut self, tag: u8, start: u64, end: u64) {
-        self.payload.push(tag);
-        self.put([varint::zigzag(start.wrapping_sub(self.last.time))]);
-        self.last.time = start;
-        self.header.start = self.header.start.min(start);
-        self.header.end = self.header.end.max(end);
+    fn put_sample(&mut self, sample: Sample) {
+        let tag = SAMPLE | flag(sample.is_truncated, SAMPLE_IS_TRUNCATED);
+        self.begin(tag, sample.time, sample.time);
+        let weight = varint::change(self.last.weight, sample.weight);
+        self.last.weight = sample.weight;
+        self.chunk.put([sample.thread.into(), weight]);
+        self.chunk.put(sample.stack.numbers());
     }
 
-    fn put(&mut self, numbers: impl IntoIterator<Item = u64>) {
-        numbers
-            .into_iter()
-            .for_each(|number| varint::put(&mut self.payload, number));
+    fn put_span(&mut self, span: StateSpan) {
+        let tag = SPAN
+            | flag(span.stack.is_some(), SPAN_HAS_STACK)
+            | flag(span.is_estimated, SPAN_IS_ESTIMATED)
+            | flag(span.goes_on, SPAN_GOES_ON)
+            | (span.state as u8) << CHOICE_SHIFT;
+        self.begin(tag, span.start, span.end);
+        let duration = span.end.saturating_sub(span.start);
+        self.chunk.put([span.thread.into(), duration.0]);
+        if let Some(stack) = span.stack {
+            self.chunk.put(stack.numbers());
+        }
+    }
+
+    fn put_reading(&mut self, reading: Reading) {
+        let (owner_kind, owner_id) = match reading.owner {
+            Owner::Host(_) => (0, 0),
+            Owner::Process(id) => (1, id.0),
+            Owner::Thread(id) => (2, id.0),
+            Owner::Device(id) => (3, id.0),
+        };
+        // Most readings are counts, which take fewer bytes as integers.
+        let is_integer = reading.value as u64 as f64 == reading.value;
+        let value = if is_integer {
+            reading.value as u64
+        } else {
+            reading.value.to_bits()
+        };
+        let tag = READING | flag(is_integer, READING_IS_INTEGER) | owner_kind << CHOICE_SHIFT;
+        self.begin(tag, reading.time, reading.time);
+        self.chunk
+            .put([reading.counter.into(), owner_id.into(), value]);
+    }
+
+    /// Appends what all observations start with.
+    fn begin(&mut self, tag: u8, start: Nanos, end: Nanos) {
+        self.chunk.put_byte(tag);
+        self.chunk.put([varint::change(self.last.time, start.0)]);
+        self.last.time = start.0;
+        self.chunk.cover(start, end);
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
-        if !self.payload.is_empty() {
-            part.write_events(self.header, &self.payload);
-            *self = Self::default();
-        }
+        self.chunk.flush(part);
+        self.last = Last::default();
     }
 }
 
-/// Decodes one, and turns the part's ids into the run's. `None` for bytes that make no sense.
+/// `bit` if `is_set`, and else zero.
+fn flag(is_set: bool, bit: u8) -> u8 {
+    if is_set { bit } else { 0 }
+}
+
+fn take_id<T: Copy>(bytes: &mut &[u8], known: &[T]) -> Option<T> {
+    known.get(varint::take(bytes)? as usize).copied()
+}
+
+/// Decodes one observation, and turns the ids of its recorder into those of the whole run. `None` for
+/// bytes that make no sense.
 pub fn decode(bytes: &mut &[u8], last: &mut Last, ids: &IdMap) -> Option<Observation> {
-    fn id<T: Copy>(bytes: &mut &[u8], known: &[T]) -> Option<T> {
-        known.get(varint::take(bytes)? as usize).copied()
-    }
-    let stack = |bytes: &mut &[u8]| ids.stack(Stack::decode(bytes)?);
     let tag = *bytes.split_off_first()?;
-    let flag = |bit: u8| tag >> bit & 1 == 1;
-    last.time = last
-        .time
-        .wrapping_add(varint::unzigzag(varint::take(bytes)?));
-    let time = last.time;
-    Some(match tag & 3 {
+    let has = |bit: u8| tag & bit != 0;
+    last.time = varint::take_changed(bytes, last.time)?;
+    let time = Nanos(last.time);
+    Some(match tag & KIND_BITS {
         SAMPLE => {
-            let thread = id(bytes, &ids.threads)?;
-            last.weight = last
-                .weight
-                .wrapping_add(varint::unzigzag(varint::take(bytes)?));
-            let (stack, weight) = (stack(bytes)?, last.weight);
+            let thread = take_id(bytes, &ids.threads)?;
+            last.weight = varint::take_changed(bytes, last.weight)?;
             Observation::Sample(Sample {
                 thread,
-                time: Nanos(time),
-                stack,
-                weight,
-                is_truncated: flag(2),
+                time,
+                stack: ids.stack(Stack::decode(bytes)?)?,
+                weight: last.weight,
+                is_truncated: has(SAMPLE_IS_TRUNCATED),
             })
         }
-        SPAN => Observation::Span(StateSpan {
-            thread: id(bytes, &ids.threads)?,
-            start: Nanos(time),
-            end: Nanos(time.checked_add(varint::take(bytes)?)?),
-            state: *STATES.get(usize::from(tag >> 5))?,
-            stack: if flag(2) { Some(stack(bytes)?) } else { None },
-            is_estimated: flag(3),
-            goes_on: flag(4),
-        }),
+        SPAN => {
+            let thread = take_id(bytes, &ids.threads)?;
+            let end = time.checked_add(Nanos(varint::take(bytes)?))?;
+            let mut stack = None;
+            if has(SPAN_HAS_STACK) {
+                stack = Some(ids.stack(Stack::decode(bytes)?)?);
+            }
+            Observation::Span(StateSpan {
+                thread,
+                start: time,
+                end,
+                state: *STATES.get(usize::from(tag >> CHOICE_SHIFT))?,
+                stack,
+                is_estimated: has(SPAN_IS_ESTIMATED),
+                goes_on: has(SPAN_GOES_ON),
+            })
+        }
         READING => {
-            let counter = id(bytes, &ids.counters)?;
-            let owner = match tag >> 5 {
+            let counter = take_id(bytes, &ids.counters)?;
+            let owner = match tag >> CHOICE_SHIFT {
                 0 => varint::take(bytes).and(ids.host).map(Owner::Host)?,
-                1 => Owner::Process(id(bytes, &ids.processes)?),
-                2 => Owner::Thread(id(bytes, &ids.threads)?),
-                3 => Owner::Device(id(bytes, &ids.devices)?),
+                1 => Owner::Process(take_id(bytes, &ids.processes)?),
+                2 => Owner::Thread(take_id(bytes, &ids.threads)?),
+                3 => Owner::Device(take_id(bytes, &ids.devices)?),
                 _ => return None,
             };
-            let value = varint::take(bytes)?;
-            let value = if flag(2) {
-                value as f64
+            let stored = varint::take(bytes)?;
+            let value = if has(READING_IS_INTEGER) {
+                stored as f64
             } else {
-                f64::from_bits(value)
+                f64::from_bits(stored)
             };
             Observation::Reading(Reading {
                 counter,
                 owner,
-                time: Nanos(time),
+                time,
                 value,
             })
         }

@@ -2,19 +2,18 @@
 //!
 //! Each is stored as the change in time from the one before, nine numbers, its flags, and what
 //! those announce.
-//!
-//! A *part* is all that one recorder stores of a recording, in a folder of its own.
 #![allow(missing_docs)]
 
 use serde::{Deserialize, Serialize};
 
-use crate::format::chunk::{Header, Kind};
+use super::buffer::ChunkBuffer;
+use crate::format::chunk::Kind;
 use crate::read::part::IdMap;
 use crate::{InstructionId, NameId, Nanos, PartWriter, ProcessId, varint};
 
 const HAS_ISSUE: u64 = 1;
 const IS_ISSUED: u64 = 2;
-/// Above those flags is its count, less one.
+/// Above those two flags stands the sample's count, less one.
 const COUNT_SHIFT: u32 = 2;
 
 /// One sample of a GPU's instructions, or `count` equal ones.
@@ -60,77 +59,68 @@ pub struct Issue {
     pub memory: Option<u32>,
 }
 
-/// Buffers those of one process.
+/// Buffers the PC samples of one process.
 pub struct PcStream {
-    header: Header,
-    payload: Vec<u8>,
+    chunk: ChunkBuffer,
     last_time: u64,
 }
 
 impl PcStream {
     pub fn new(process: ProcessId) -> Self {
-        let header = Header {
-            kind: Kind::PcSamples,
-            owner: process.0,
-            start: u64::MAX,
-            end: 0,
-        };
         Self {
-            header,
-            payload: Vec::new(),
+            chunk: ChunkBuffer::new(Kind::PcSamples, process.0),
             last_time: 0,
         }
     }
 
     pub fn push(&mut self, sample: &PcSample, part: &mut PartWriter) {
-        let mut put = |numbers: &[u64]| {
-            numbers
-                .iter()
-                .for_each(|number| varint::put(&mut self.payload, *number))
-        };
-        let Wave {
-            lanes,
-            place,
-            block: [x, y, z],
-            index_in_block,
-        } = sample.wave;
-        // Mostly all lanes are active, which then takes one byte.
-        put(&[
-            varint::zigzag(sample.time.0.wrapping_sub(self.last_time)),
+        let chunk = &mut self.chunk;
+        let wave = sample.wave;
+        // Mostly all lanes are active, so the idle ones take only one byte.
+        let idle_lanes = !wave.lanes;
+        chunk.put([
+            varint::change(self.last_time, sample.time.0),
             sample.dispatch,
             sample.correlation,
-            !lanes,
-            place,
+            idle_lanes,
+            wave.place,
+            sample.instruction.into(),
         ]);
-        put(&[sample.instruction.0, x, y, z, index_in_block].map(u64::from));
+        chunk.put(wave.block.map(u64::from));
+        chunk.put([wave.index_in_block.into()]);
         let count = u64::from(sample.count.saturating_sub(1)) << COUNT_SHIFT;
         match sample.issue {
-            None => put(&[count]),
+            None => chunk.put([count]),
             Some(issue) => {
-                put(&[count | HAS_ISSUE | if issue.is_issued { IS_ISSUED } else { 0 }]);
-                put(&[issue.kind.0, issue.stall.0, issue.waves, issue.pipelines].map(u64::from));
-                put(&[varint::optional(issue.memory)]);
+                let is_issued = if issue.is_issued { IS_ISSUED } else { 0 };
+                chunk.put([
+                    count | HAS_ISSUE | is_issued,
+                    issue.kind.into(),
+                    issue.stall.into(),
+                    issue.waves.into(),
+                    issue.pipelines.into(),
+                    varint::optional(issue.memory),
+                ]);
             }
         }
+        chunk.cover(sample.time, sample.time);
         self.last_time = sample.time.0;
-        self.header.start = self.header.start.min(sample.time.0);
-        self.header.end = self.header.end.max(sample.time.0);
-        if self.payload.len() >= part.chunk_bytes() {
+        if chunk.is_full(part) {
             self.flush(part);
         }
     }
 
     pub fn flush(&mut self, part: &mut PartWriter) {
-        if !self.payload.is_empty() {
-            part.write_events(self.header, &self.payload);
-            *self = Self::new(ProcessId(self.header.owner));
-        }
+        self.chunk.flush(part);
+        self.last_time = 0;
     }
 }
 
-/// Decodes one, and turns the part's ids into the run's. `None` for bytes that make no sense.
+/// Decodes one sample, and turns the ids of its recorder into those of the whole run. `None` for
+/// bytes that make no sense.
 pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &IdMap) -> Option<PcSample> {
-    let [change, dispatch, correlation, idle_lanes, place] = numbers(bytes)?;
+    let time = Nanos(varint::take_changed(bytes, last_time)?);
+    let [dispatch, correlation, idle_lanes, place] = numbers(bytes)?;
     let [instruction, x, y, z, index_in_block, flags] = numbers(bytes)?;
     let mut issue = None;
     if flags & HAS_ISSUE != 0 {
@@ -146,7 +136,7 @@ pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &IdMap) -> Option<PcSample
     }
     let (block, index_in_block) = ([x, y, z].map(|size| size as u32), index_in_block as u32);
     Some(PcSample {
-        time: Nanos(last_time.wrapping_add(varint::unzigzag(change))),
+        time,
         count: u32::try_from((flags >> COUNT_SHIFT) + 1).ok()?,
         instruction: *ids.instructions.get(instruction as usize)?,
         dispatch,
@@ -163,7 +153,8 @@ pub fn decode(bytes: &mut &[u8], last_time: u64, ids: &IdMap) -> Option<PcSample
 
 fn numbers<const N: usize>(bytes: &mut &[u8]) -> Option<[u64; N]> {
     let mut all = [0; N];
-    all.iter_mut()
-        .try_for_each(|slot| varint::take(bytes).map(|number| *slot = number))?;
+    for number in &mut all {
+        *number = varint::take(bytes)?;
+    }
     Some(all)
 }

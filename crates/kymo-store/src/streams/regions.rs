@@ -1,14 +1,14 @@
 //! Encodes and decodes the *regions* of one thread, which are its traced calls and other nested
 //! spans of time.
 //!
-//! A chunk starts with the regions that are open: their number, then a name and an age for each.
-//! Each event is `nanoseconds since the last << 2 | code`, and for some codes one more number.
-//!
-//! A *part* is all that one recorder stores of a recording, in a folder of its own.
+//! A chunk starts with the regions that are open, which it *carries* over from the last: their
+//! number, then a name and an age for each. Each event is `nanoseconds since the last << 2 | code`,
+//! and for some codes one more number.
 
 use crate::format::chunk::{Header, Kind};
 use crate::{Ending, NameId, Nanos, Note, PartWriter, Region, ThreadId, varint};
 
+// The codes of events. The even ones enter a region, and `CONTINUE` does so without a new call.
 const CALL: u64 = 0;
 const RETURN: u64 = 1;
 const CONTINUE: u64 = 2;
@@ -60,7 +60,19 @@ pub struct RegionDuration {
 }
 
 impl<T> Open<T> {
-    fn lap(&self, end: u64) -> RegionDuration {
+    /// The region, once it has ended at `end`.
+    #[inline(always)]
+    pub fn ended(&self, end: u64, ending: Ending) -> Region {
+        Region {
+            name: self.name,
+            start: Nanos(self.start),
+            end: Nanos(end),
+            is_call: self.is_call,
+            ending,
+        }
+    }
+
+    fn duration_until(&self, end: u64) -> RegionDuration {
         RegionDuration {
             name: self.name,
             is_call: self.is_call,
@@ -77,43 +89,43 @@ pub struct RegionStream {
     payload: Vec<u8>,
     /// The length of the payload before its first event.
     carried_bytes: usize,
+    /// The start of the chunk, and the time of its last event.
     start: u64,
     time: u64,
     /// The file of its last chunk, if files are deleted.
     segment: Option<usize>,
     /// The latest values of the metrics, and those at the start of each open region.
-    meter: Vec<Option<u64>>,
-    meter_at_start: Vec<Option<u64>>,
+    metrics: Vec<Option<u64>>,
+    metrics_at_start: Vec<Option<u64>>,
     /// If this is present, each region that ends is added to it.
-    pub laps: Option<Vec<RegionDuration>>,
+    pub ended_regions: Option<Vec<RegionDuration>>,
 }
 
 impl RegionStream {
     /// A stream for a thread that starts at `time`.
     pub fn new(thread: ThreadId, Nanos(time): Nanos) -> Self {
-        let (open, segment, meter, meter_at_start, laps) = Default::default();
-        let (payload, carried_bytes, start) = (vec![0], 1, time);
+        // The first chunk carries no regions, which takes one byte to say.
         Self {
             thread,
-            open,
-            payload,
-            carried_bytes,
-            start,
+            open: Vec::new(),
+            payload: vec![0],
+            carried_bytes: 1,
+            start: time,
             time,
-            segment,
-            meter,
-            meter_at_start,
-            laps,
+            segment: None,
+            metrics: Vec::new(),
+            metrics_at_start: Vec::new(),
+            ended_regions: None,
         }
     }
 
     /// Takes the thread's metrics as they are now. Regions that are open at the first call count
     /// from it.
     pub fn measure(&mut self, values: Vec<Option<u64>>) {
-        if values.len() != self.meter.len() {
-            self.meter_at_start = values.repeat(self.open.len());
+        if values.len() != self.metrics.len() {
+            self.metrics_at_start = values.repeat(self.open.len());
         }
-        self.meter = values;
+        self.metrics = values;
     }
 
     /// The time of the last event. An earlier one is stored with this time.
@@ -122,10 +134,10 @@ impl RegionStream {
     }
 
     /// The open regions, as if they ended at `time`. The outermost comes first.
-    pub fn open_laps(&self, Nanos(time): Nanos) -> impl Iterator<Item = RegionDuration> {
+    pub fn open_durations(&self, Nanos(time): Nanos) -> impl Iterator<Item = RegionDuration> {
         self.open
             .iter()
-            .map(move |open| open.lap(time.max(self.time)))
+            .map(move |open| open.duration_until(time.max(self.time)))
     }
 
     /// Opens a region, or without `is_call` a later slice of one.
@@ -139,8 +151,8 @@ impl RegionStream {
             start: self.time,
             data: place,
         });
-        if !self.meter.is_empty() {
-            self.meter_at_start.extend(&self.meter);
+        if !self.metrics.is_empty() {
+            self.metrics_at_start.extend(&self.metrics);
         }
     }
 
@@ -162,19 +174,20 @@ impl RegionStream {
         self.open.last().map(|open| open.data)
     }
 
-    /// Takes steps for as long as they nest plainly, up to a bound, and says how many.
+    /// Appends calls and returns for as long as they nest plainly, up to a bound, and says how
+    /// many.
     ///
     /// It does what [`Self::enter`] and [`Self::exit`] do, with all state in registers.
     #[inline(always)]
     pub fn burst(&mut self, steps: impl Iterator<Item = CallEvent>) -> usize {
-        if !self.meter.is_empty() {
+        if !self.metrics.is_empty() {
             return 0;
         }
-        let Some(mut laps) = self.laps.take() else {
+        let Some(mut ended_regions) = self.ended_regions.take() else {
             return self.burst_with(steps, |_| ());
         };
-        let taken = self.burst_with(steps, |lap| laps.push(lap));
-        self.laps = Some(laps);
+        let taken = self.burst_with(steps, |region| ended_regions.push(region));
+        self.ended_regions = Some(ended_regions);
         taken
     }
 
@@ -182,14 +195,18 @@ impl RegionStream {
     fn burst_with(
         &mut self,
         steps: impl Iterator<Item = CallEvent>,
-        mut on_lap: impl FnMut(RegionDuration),
+        mut on_end: impl FnMut(RegionDuration),
     ) -> usize {
-        let (mut depth, mut time, mut taken) = (self.open.len(), self.time, 0);
+        let mut depth = self.open.len();
+        let mut time = self.time;
+        let mut taken = 0;
         let Some(mut top) = self.place() else {
             return 0;
         };
         self.open.resize(depth + BURST_DEPTH, Open::default());
-        let (open, mut bytes, mut length) = (&mut self.open[..], [0; BURST_BYTES], 0);
+        let open = &mut self.open[..];
+        let mut bytes = [0; BURST_BYTES];
+        let mut length = 0;
         for step in steps {
             let Some(room) = bytes[length..].first_chunk_mut::<LONGEST_EVENT>() else {
                 break;
@@ -207,17 +224,21 @@ impl RegionStream {
                         start: step.time.0,
                         data: step.place,
                     };
-                    (depth, top) = (depth + 1, step.place);
+                    depth += 1;
+                    top = step.place;
                 }
                 None if step.place == top && depth > 1 => {
                     length += varint::put_at(room, 0, elapsed << 2 | RETURN);
-                    open.get(depth - 1)
-                        .inspect(|region| on_lap(region.lap(step.time.0)));
-                    (depth, top) = (depth - 1, open[depth - 2].data);
+                    depth -= 1;
+                    if let Some(region) = open.get(depth) {
+                        on_end(region.duration_until(step.time.0));
+                    }
+                    top = open[depth - 1].data;
                 }
                 _ => break,
             }
-            (time, taken) = (step.time.0, taken + 1);
+            time = step.time.0;
+            taken += 1;
         }
         self.open.truncate(depth);
         self.payload.extend(&bytes[..length]);
@@ -228,9 +249,11 @@ impl RegionStream {
     /// Ends the innermost open region, if there is one, and returns its name.
     #[inline(always)]
     pub fn exit(&mut self, Nanos(time): Nanos, ending: Ending) -> Option<NameId> {
-        let lap = self.open.pop()?.lap(time.max(self.time));
-        self.laps.iter_mut().for_each(|laps| laps.push(lap));
-        if !self.meter.is_empty() {
+        let region = self.open.pop()?.duration_until(time.max(self.time));
+        if let Some(ended_regions) = &mut self.ended_regions {
+            ended_regions.push(region);
+        }
+        if !self.metrics.is_empty() {
             self.write_measures(time);
         }
         if ending == Ending::Returned {
@@ -239,18 +262,18 @@ impl RegionStream {
             self.event(time, OTHER_END);
             self.payload.push(ending as u8);
         }
-        Some(lap.name)
+        Some(region.name)
     }
 
     #[cold]
     fn write_measures(&mut self, time: u64) {
         self.event(time, OTHER_END);
         self.payload
-            .extend([MEASURES as u8, self.meter.len() as u8]);
+            .extend([MEASURES as u8, self.metrics.len() as u8]);
         let at_start = self
-            .meter_at_start
-            .drain(self.open.len() * self.meter.len()..);
-        for (before, now) in at_start.zip(&self.meter) {
+            .metrics_at_start
+            .drain(self.open.len() * self.metrics.len()..);
+        for (before, now) in at_start.zip(&self.metrics) {
             let increase = before
                 .zip(*now)
                 .and_then(|(before, now)| now.checked_sub(before));
@@ -281,17 +304,16 @@ impl RegionStream {
         if self.payload.len() == self.carried_bytes && is_safe {
             return;
         }
-        let (owner, start, end) = (self.thread, self.start, self.time);
-        part.write_events(
-            Header {
-                kind: Kind::Regions,
-                owner: owner.0,
-                start,
-                end,
-            },
-            &self.payload,
-        );
-        (self.start, self.segment) = (end, part.passing_segment());
+        let end = self.time;
+        let header = Header {
+            kind: Kind::Regions,
+            owner: self.thread.0,
+            start: self.start,
+            end,
+        };
+        part.write_events(header, &self.payload);
+        self.start = end;
+        self.segment = part.passing_segment();
         self.payload.clear();
         varint::put(&mut self.payload, self.open.len() as u64);
         for open in &self.open {
@@ -305,12 +327,32 @@ impl RegionStream {
     }
 }
 
-/// What concerns the innermost region.
+/// What a chunk says of the innermost region, beside its start and end.
 pub enum Extra<T> {
-    /// A metric's index, and its increase.
-    Measure(usize, u64),
+    /// By how much the metric with this index has risen in the region.
+    Measure { index: usize, increase: u64 },
     /// A note, with the data of its region.
     Note(T, Note),
+}
+
+/// A thread's open regions, in a buffer with room for all that one chunk can add.
+pub struct OpenStack<'a, T> {
+    /// The regions are in `slots[1..=depth]`. The first slot stands for the parent of the outermost.
+    pub slots: &'a mut [Open<T>],
+    pub depth: usize,
+}
+
+impl<'a, T: Copy + Default> OpenStack<'a, T> {
+    /// Copies `open` into `buffer`, with room for `events`, of which each entry takes two bytes or more.
+    pub fn in_buffer(buffer: &'a mut Vec<Open<T>>, open: &[Open<T>], events: &Decoder) -> Self {
+        let needed = 2 + open.len() + events.bytes.len() / 2;
+        buffer.resize(buffer.len().max(needed), Open::default());
+        buffer[1..=open.len()].copy_from_slice(open);
+        Self {
+            slots: buffer,
+            depth: open.len(),
+        }
+    }
 }
 
 /// Decodes one chunk. Its methods return `None` for bytes that make no sense.
@@ -325,35 +367,38 @@ pub struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
+    /// Takes the regions that are open at the start of the chunk.
     pub fn carried<T: Default>(&mut self) -> Option<Vec<Open<T>>> {
-        (0..varint::take(&mut self.bytes)?)
-            .map(|_| {
-                let tagged = varint::take(&mut self.bytes)?;
-                let start = self.time.checked_sub(varint::take(&mut self.bytes)?)?;
-                let name = *self.names.get((tagged >> 1) as usize)?;
-                Some(Open {
-                    name,
-                    is_call: tagged & 1 == 1,
-                    start,
-                    data: T::default(),
-                })
-            })
-            .collect()
+        let mut open = Vec::new();
+        for _ in 0..varint::take(&mut self.bytes)? {
+            let name_and_flag = varint::take(&mut self.bytes)?;
+            let age = varint::take(&mut self.bytes)?;
+            open.push(Open {
+                name: *self.names.get((name_and_flag >> 1) as usize)?,
+                is_call: name_and_flag & 1 == 1,
+                start: self.time.checked_sub(age)?,
+                data: T::default(),
+            });
+        }
+        Some(open)
     }
 
-    /// Applies the events before `until` to `open[1..=depth]`, which has room for all of them.
-    /// `enter` and `exit` get each region with its parent, and `measure` what else is known of it.
-    /// Returns the new depth.
+    /// Applies the events before `until` to `stack`, and returns its new depth. `enter` and `exit`
+    /// get each region with the data of its parent, and `extra` gets what else is known of it.
     #[inline(always)]
     pub fn run<S, T: Copy>(
         &mut self,
         until: u64,
-        (open, mut depth): (&mut [Open<T>], usize),
+        stack: OpenStack<T>,
         state: &mut S,
         enter: impl Fn(&mut S, T, NameId, u64, bool) -> T,
         exit: impl Fn(&mut S, T, T, Region),
-        measure: impl Fn(&mut S, Extra<T>),
+        extra: impl Fn(&mut S, Extra<T>),
     ) -> Option<usize> {
+        let OpenStack {
+            slots: open,
+            mut depth,
+        } = stack;
         let Self {
             mut bytes,
             names,
@@ -386,42 +431,29 @@ impl Decoder<'_> {
                     RETURN => Ending::Returned,
                     _ => match varint::take(&mut rest)? {
                         MEASURES => {
-                            (bytes, time) = (
-                                measures(rest, |index, increase| {
-                                    measure(state, Extra::Measure(index, increase))
-                                })?,
-                                now,
-                            );
+                            bytes = take_measures(rest, |index, increase| {
+                                extra(state, Extra::Measure { index, increase })
+                            })?;
+                            time = now;
                             continue;
                         }
                         NOTE => {
                             let data = open.get(depth).filter(|_| depth > 0)?.data;
                             bytes = take_note(rest, names, |note| {
-                                measure(state, Extra::Note(data, note))
+                                extra(state, Extra::Note(data, note))
                             })?;
                             continue;
                         }
                         ending => *ENDINGS.get(ending as usize)?,
                     },
                 };
-                let Open {
-                    name,
-                    is_call,
-                    start,
-                    data,
-                } = *open.get(depth)?;
+                let region = *open.get(depth)?;
                 depth = depth.checked_sub(1)?;
                 exit(
                     state,
                     open[depth].data,
-                    data,
-                    Region {
-                        name,
-                        start: Nanos(start),
-                        end: Nanos(now),
-                        is_call,
-                        ending,
-                    },
+                    region.data,
+                    region.ended(now, ending),
                 );
             }
             (bytes, time) = (rest, now);
@@ -431,19 +463,20 @@ impl Decoder<'_> {
     }
 }
 
-/// Returns the bytes after them.
+/// Passes each metric's index and increase to `take`, and returns the bytes after them.
 #[cold]
-fn measures(mut bytes: &[u8], mut take: impl FnMut(usize, u64)) -> Option<&[u8]> {
+fn take_measures(mut bytes: &[u8], mut take: impl FnMut(usize, u64)) -> Option<&[u8]> {
     for index in 0..varint::take(&mut bytes)? as usize {
-        varint::take(&mut bytes)?
-            .checked_sub(1)
-            .into_iter()
-            .for_each(|value| take(index, value));
+        // Zero stands for an increase that is not known.
+        if let Some(increase) = varint::take(&mut bytes)?.checked_sub(1) {
+            take(index, increase);
+        }
     }
     Some(bytes)
 }
 
-/// Returns the bytes after it. Returning the note too would stall on its copy through memory.
+/// Passes a note to `take`, and returns the bytes after it. Returning the note too would stall on
+/// its copy through memory.
 #[cold]
 #[inline(never)]
 fn take_note<'a>(

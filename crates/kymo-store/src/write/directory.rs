@@ -1,4 +1,5 @@
-//! The folders of a run on disk: how a recorder makes or joins one, where its part goes, and how a
+//! The folders of a *run*, which is a stored recording. Each recorder writes one subfolder of it,
+//! its *part*. This file says how a recorder makes or joins a run, where its part goes, and how a
 //! reader finds the parts.
 
 use std::io::Read;
@@ -38,12 +39,12 @@ pub fn control_files(run: &Path) -> Result<Vec<PathBuf>> {
         .collect())
 }
 
-/// Whether it is a directory with at least one part.
+/// Whether `path` is a folder with at least one part.
 pub fn is_run(path: &Path) -> bool {
     parts(path).is_ok_and(|found| !found.is_empty())
 }
 
-/// There is at least one.
+/// The folders of a run's parts, of which there is at least one.
 pub fn parts_of_run(run: &Path) -> Result<Vec<PathBuf>> {
     let parts = match parts(run) {
         Err(error) if error.kind() == io::ErrorKind::NotADirectory => Vec::new(),
@@ -69,8 +70,8 @@ fn parts(run: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(parts)
 }
 
-/// `--force` removes parts, so a folder that only has the name of one must not pass. A part's
-/// files may be cut, and one of them damaged.
+/// Whether `folder` holds the files of a part, which may be cut, and one of them damaged. `--force`
+/// removes parts, so a folder that only has the name of one must not pass.
 fn is_part(folder: &Path) -> io::Result<bool> {
     let starts_right = |path: &Path| {
         let mut start = Vec::new();
@@ -81,11 +82,22 @@ fn is_part(folder: &Path) -> io::Result<bool> {
         && (starts_right(&catalog(folder)) || starts_right(&other_file(&catalog(folder)))))
 }
 
+/// One rank of one start of a parallel job.
+#[derive(Clone, Copy)]
+pub struct LaunchRank {
+    /// An id that all ranks of the launch share.
+    pub launch: u64,
+    /// The rank's number.
+    pub rank: u32,
+}
+
 /// A new, empty part. Nothing that was in the run is touched before [`Self::commit`].
 pub struct Destination {
     run: PathBuf,
     part: PathBuf,
+    /// Whether the run's folder was made for this part.
     made_run: bool,
+    /// The folders that [`Self::commit`] removes.
     replaced: Vec<PathBuf>,
     member: Option<Member>,
     /// The name that the run would have had, if that was taken.
@@ -131,12 +143,14 @@ impl Destination {
     ///
     /// Ranks do this at once, without a lock. Some launchers give every launch the same id, so a
     /// rank that finds a part of its own knows that the run is an earlier launch's.
-    pub fn joining(run: &Path, (launch, rank): (u64, u32), replace: bool) -> Result<Self> {
+    pub fn joining(run: &Path, member: LaunchRank, replace: bool) -> Result<Self> {
+        let LaunchRank { launch, rank } = member;
         let made_run = make_directory(run)?;
         if !run.is_dir() {
             return Err(Error::Occupied(run.into()));
         }
-        let (roll, owner) = (Roll::new(run, launch), format!("{launch:016x}-{rank:07}-"));
+        let roll = Roll::new(run, launch);
+        let owner = format!("{launch:016x}-{rank:07}-");
         if !roll.exists() {
             check_open_to(run, launch, replace)?;
         }
@@ -158,21 +172,21 @@ impl Destination {
     }
 
     /// Makes a part in `run`, or if that is taken in the first free one of `numbered(2)`,
-    /// `numbered(3)` and so on. `rank` has a launch and a rank in it. All ranks of a launch choose
-    /// the same run.
+    /// `numbered(3)` and so on. All ranks of a launch choose the same run.
     ///
     /// A run from before `launch_start` is taken, even if it has the launch's id and lacks this
     /// rank.
     pub fn first_free(
         run: &Path,
-        rank: Option<(u64, u32)>,
+        rank: Option<LaunchRank>,
         launch_start: Option<Instant>,
         numbered: impl Fn(u32) -> PathBuf,
     ) -> Result<Self> {
-        let (mut candidate, mut number) = (run.to_owned(), 1);
+        let mut candidate = run.to_owned();
+        let mut number = 1;
         loop {
             let made = match rank {
-                Some((launch, _)) if is_claimed_by_another(&candidate, launch) => {
+                Some(rank) if is_claimed_by_another(&candidate, rank.launch) => {
                     Err(Error::RunExists(candidate))
                 }
                 Some(rank) => Self::joining(&candidate, rank, false),
@@ -182,7 +196,7 @@ impl Destination {
                 Ok(made) if launch_start.is_some_and(|start| made.was_claimed_before(start)) => {
                     let _ = fs::remove_dir_all(made.part);
                 }
-                Ok(made) if rank.is_none_or(|(launch, _)| made.claim_run(launch)) => {
+                Ok(made) if rank.is_none_or(|rank| made.claim_run(rank.launch)) => {
                     return Ok(Self {
                         taken_name: (number > 1).then(|| run.into()),
                         ..made
@@ -215,7 +229,8 @@ impl Destination {
     /// Claims the run. False if another launch has come first. Two that start at once both find the
     /// run empty.
     fn claim_run(&self, launch: u64) -> bool {
-        let (owner, claim) = (self.run.join(OWNER), format!("{launch:016x}"));
+        let owner = self.run.join(OWNER);
+        let claim = format!("{launch:016x}");
         if !owner.exists() {
             // A link appears with its contents, and only one can be made, also on NFS.
             let draft = self.part.join(OWNER);
@@ -250,13 +265,8 @@ impl Destination {
 
     /// Notes that a rank is done. One rank alone is the last, once all of `size` that are `chosen`
     /// are.
-    pub fn finish(
-        &self,
-        (launch, rank): (u64, u32),
-        size: u32,
-        chosen: Option<&RankSet>,
-    ) -> FinishOrder {
-        Roll::new(&self.run, launch).finish(rank, size, chosen, &self.part)
+    pub fn finish(&self, member: LaunchRank, size: u32, chosen: Option<&RankSet>) -> FinishOrder {
+        Roll::new(&self.run, member.launch).finish(member.rank, size, chosen, &self.part)
     }
 
     /// Replaces this part's files with those of `spool`, which is then removed.
@@ -275,7 +285,8 @@ impl Destination {
 
     /// Makes a run: `STEM.kymo`, else `STEM-2.kymo`, and so on.
     pub fn numbered(stem: &str) -> Result<Self> {
-        let (mut run, mut number) = (PathBuf::from(format!("{stem}.kymo")), 1);
+        let mut run = PathBuf::from(format!("{stem}.kymo"));
+        let mut number = 1;
         while !make_directory(&run)? {
             number += 1;
             run = format!("{stem}-{number}.kymo").into();
@@ -400,7 +411,7 @@ fn is_claimed_by_another(run: &Path, launch: u64) -> bool {
     fs::read_to_string(run.join(OWNER)).is_ok_and(|first| first != format!("{launch:016x}"))
 }
 
-/// Another rank may be removing the same folder.
+/// Removes a folder with its contents. Another rank may be removing the same one.
 fn remove_folder(folder: &Path) -> io::Result<()> {
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -411,9 +422,12 @@ fn remove_folder(folder: &Path) -> io::Result<()> {
 /// Removes the folders of recorders that were killed before their first write.
 fn remove_empty_parts(run: &Path) {
     let entries = fs::read_dir(run).into_iter().flatten().flatten();
-    let named =
-        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(PART_PREFIX));
-    named.for_each(|entry| _ = fs::remove_dir(entry.path()));
+    for entry in entries {
+        if entry.file_name().to_string_lossy().starts_with(PART_PREFIX) {
+            // Only an empty folder can be removed in this way.
+            let _ = fs::remove_dir(entry.path());
+        }
+    }
 }
 
 /// Makes a folder, or returns false if something of that name exists.

@@ -200,11 +200,12 @@ fn secret_in_word(previous: &str, word: &str, password_flag: Option<&str>) -> Op
     if let Some(flag) = password_flag.filter(|flag| word.starts_with(flag)) {
         return Some(flag.len());
     }
-    let login = match LOGIN_FLAGS.contains(&previous) {
-        true => word,
-        false => ["--user=", "--proxy-user=", "-u"]
+    let login = if LOGIN_FLAGS.contains(&previous) {
+        word
+    } else {
+        ["--user=", "--proxy-user=", "-u"]
             .iter()
-            .find_map(|flag| word.strip_prefix(flag))?,
+            .find_map(|flag| word.strip_prefix(flag))?
     };
     let (user, password) = login.split_once(':')?;
     // Container engines take a user's and a group's numbers in the same way.

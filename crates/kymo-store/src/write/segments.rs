@@ -9,17 +9,25 @@ use crate::format::chunk::{Appender, Header};
 use crate::format::file_names;
 
 const SEGMENT_BYTES: u64 = 256 << 20;
-/// A flight recorder's span is divided into this many, so it holds about an eighth too much.
+/// The time that is kept is divided into this many segments, so about an eighth too much is on
+/// disk.
 const SEGMENTS_IN_SPAN: u64 = 8;
+
+/// A segment that gets no more events.
+struct FullSegment {
+    bytes: u64,
+    /// A time that none of its events is after, once that is known.
+    end: Option<u64>,
+}
 
 /// The segments that one writer has made.
 pub struct Segments {
     folder: PathBuf,
     /// The index of the first of `full`.
     pub first: usize,
-    /// The size of each, and a time that none of its events is after, once that is known.
-    full: VecDeque<(u64, Option<u64>)>,
+    full: VecDeque<FullSegment>,
     current: Appender,
+    /// When the current segment was begun, if old ones are deleted.
     began: Option<u64>,
     /// How many nanoseconds are kept, if not all.
     pub span: Option<u64>,
@@ -27,15 +35,11 @@ pub struct Segments {
 
 impl Segments {
     pub fn create(folder: &Path) -> io::Result<Self> {
-        let (current, full) = (
-            Appender::create(&file_names::segment(folder, 0))?,
-            VecDeque::new(),
-        );
         Ok(Self {
             folder: folder.into(),
             first: 0,
-            full,
-            current,
+            full: VecDeque::new(),
+            current: Appender::create(&file_names::segment(folder, 0))?,
             began: None,
             span: None,
         })
@@ -44,7 +48,7 @@ impl Segments {
     pub fn sizes(&self) -> impl Iterator<Item = u64> {
         self.full
             .iter()
-            .map(|(bytes, _)| *bytes)
+            .map(|segment| segment.bytes)
             .chain([self.current.bytes])
     }
 
@@ -61,28 +65,32 @@ impl Segments {
 
     fn start_next(&mut self) -> io::Result<()> {
         let next = Appender::create(&file_names::segment(&self.folder, self.current_index() + 1))?;
-        self.full
-            .push_back((std::mem::replace(&mut self.current, next).bytes, None));
+        let bytes = std::mem::replace(&mut self.current, next).bytes;
+        self.full.push_back(FullSegment { bytes, end: None });
         Ok(())
     }
 
+    /// Deletes the segments that lie wholly before the time that is kept, and begins a new one if that is due.
     pub fn forget_old(&mut self, now: u64) -> io::Result<()> {
         let Some(span) = self.span else { return Ok(()) };
-        while self
-            .full
-            .pop_front_if(|(_, end)| end.is_some_and(|end| end.saturating_add(span) <= now))
-            .is_some()
-        {
+        let is_old = |segment: &mut FullSegment| {
+            segment
+                .end
+                .is_some_and(|end| end.saturating_add(span) <= now)
+        };
+        while self.full.pop_front_if(is_old).is_some() {
+            let oldest = file_names::segment(&self.folder, self.first);
             self.first += 1;
-            fs::remove_file(file_names::segment(&self.folder, self.first - 1))?;
+            fs::remove_file(oldest)?;
         }
-        if now - *self.began.get_or_insert(now) >= span / SEGMENTS_IN_SPAN {
+        let began = *self.began.get_or_insert(now);
+        if now - began >= span / SEGMENTS_IN_SPAN {
             self.began = Some(now);
             self.start_next()?;
         }
-        self.full
-            .iter_mut()
-            .for_each(|(_, end)| _ = end.get_or_insert(now));
+        for segment in &mut self.full {
+            segment.end.get_or_insert(now);
+        }
         Ok(())
     }
 }

@@ -26,12 +26,10 @@ pub fn snapshot(control: &Path, destination: &Destination, anchor: Anchor) -> Re
     }
     let path = file_names::catalog(to);
     let mut catalog = Appender::copy(open(&file_names::catalog(from))?, &path)?;
-    let copy = |(index, source)| Ok(Appender::copy(source, &file_names::segment(to, index))?.bytes);
-    let segment_bytes = sources
-        .into_iter()
-        .enumerate()
-        .map(copy)
-        .collect::<Result<_>>()?;
+    let mut segment_bytes = Vec::new();
+    for (index, source) in sources.into_iter().enumerate() {
+        segment_bytes.push(Appender::copy(source, &file_names::segment(to, index))?.bytes);
+    }
     let mut close = Vec::new();
     Entry::Close {
         anchor,

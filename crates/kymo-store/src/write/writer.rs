@@ -15,8 +15,8 @@ use crate::{
     Anchor, Category, CausalEntry, CodeObject, Communicator, CommunicatorHandle, Counter,
     CounterId, CoveragePoint, Declaration, Destination, Device, DeviceId, Error, Frame, Gap, Gate,
     Host, Instruction, InstructionId, Launch, LocationId, ModuleTracing, Name, NameId, Nanos,
-    Parameter, PcLosses, ProbeCost, Process, ProcessId, RangeId, RangePath, Result, Sampling,
-    Stack, SyncPoint, Thread, ThreadId, Totals, Unpatched,
+    Parameter, PcLosses, PointHits, ProbeCost, Process, ProcessId, RangeId, RangePath, Result,
+    Sampling, Stack, SyncPoint, Thread, ThreadId, Totals, Unpatched,
 };
 
 /// Held on disk and given up when the disk fills, so that the part can still be closed.
@@ -33,10 +33,12 @@ pub enum Stop {
     Failed(io::Error),
 }
 
-/// Writing never fails once it has begun. The writer stops taking events instead, and says why.
+/// The writer of one part. Writing never fails once it has begun. The writer stops taking events
+/// instead, and says why.
 pub struct PartWriter {
     folder: PathBuf,
     catalog: Appender,
+    /// The encoded entries that have not been appended to the catalog yet.
     unwritten: Vec<u8>,
     counts: Counts,
     segments: Segments,
@@ -102,7 +104,7 @@ impl PartWriter {
             });
             writer.write_catalog().map_err(&unwritable)?;
         }
-        // Without it the part merely ends cut.
+        // Without the spare bytes, a part on a full disk merely ends cut.
         let _ = fs::write(writer.spare(), vec![0xa5; SPARE_BYTES]);
         Ok(writer)
     }
@@ -160,39 +162,39 @@ impl PartWriter {
 
     /// The id of a device, which is defined on first use. Its first description stays.
     pub fn device(&mut self, device: Device) -> DeviceId {
-        let index = self
+        if let Some(index) = self
             .devices
             .iter()
             .position(|known| known.uuid == device.uuid)
-            .unwrap_or_else(|| {
-                self.define(Entry::Device(device.clone()));
-                self.devices.push(device);
-                self.devices.len() - 1
-            });
-        DeviceId::from_index(index)
+        {
+            return DeviceId::from_index(index);
+        }
+        let id = DeviceId::from_index(self.devices.len());
+        self.define(Entry::Device(device.clone()));
+        self.devices.push(device);
+        id
     }
 
     /// The id of a counter, which is defined when its name is first used.
     pub fn counter(&mut self, counter: &Counter) -> CounterId {
-        self.counters
-            .get(&counter.name)
-            .copied()
-            .unwrap_or_else(|| {
-                let id = CounterId::from_index(self.counters.len());
-                self.counters.insert(counter.name.clone(), id);
-                self.define(Entry::Counter(counter.clone()));
-                id
-            })
+        if let Some(known) = self.counters.get(&counter.name) {
+            return *known;
+        }
+        let id = CounterId::from_index(self.counters.len());
+        self.counters.insert(counter.name.clone(), id);
+        self.define(Entry::Counter(counter.clone()));
+        id
     }
 
     /// The id of a range's path, which is defined on first use.
     pub fn range(&mut self, path: RangePath) -> RangeId {
-        self.ranges.get(&path).copied().unwrap_or_else(|| {
-            self.define(Entry::Range(path));
-            self.ranges
-                .insert(path, RangeId::from_index(self.ranges.len()));
-            RangeId::from_index(self.ranges.len() - 1)
-        })
+        if let Some(known) = self.ranges.get(&path) {
+            return *known;
+        }
+        let id = RangeId::from_index(self.ranges.len());
+        self.ranges.insert(path, id);
+        self.define(Entry::Range(path));
+        id
     }
 
     /// Defines the parameters of a call, and returns their number.
@@ -263,9 +265,9 @@ impl PartWriter {
         self.define(Entry::Launch(launch));
     }
 
-    /// Notes something by which clocks can be aligned.
-    pub fn meeting(&mut self, meeting: SyncPoint) {
-        self.define(Entry::Meeting(meeting));
+    /// Notes a message or collective by which the clocks of hosts can be aligned.
+    pub fn add_sync_point(&mut self, point: SyncPoint) {
+        self.define(Entry::SyncPoint(point));
     }
 
     /// Defines the next location.
@@ -348,14 +350,14 @@ impl PartWriter {
     pub fn add_points(&mut self, points: Vec<CoveragePoint>) -> u64 {
         let first = self.points;
         self.points += points.len() as u64;
-        points
-            .into_iter()
-            .for_each(|point| self.define(Entry::Point(point)));
+        for point in points {
+            self.define(Entry::Point(point));
+        }
         first
     }
 
     /// Adds to the counts of points.
-    pub fn add_hits(&mut self, hits: Vec<[u64; 2]>) {
+    pub fn add_hits(&mut self, hits: Vec<PointHits>) {
         self.define(Entry::Hits(hits));
     }
 
@@ -365,8 +367,8 @@ impl PartWriter {
     }
 
     /// Adds to the causal experiments.
-    pub fn trial_step(&mut self, step: CausalEntry) {
-        self.define(Entry::Causal(step));
+    pub fn add_causal_entry(&mut self, entry: CausalEntry) {
+        self.define(Entry::Causal(entry));
     }
 
     /// Notes that a name's counts are partial.
@@ -463,11 +465,10 @@ impl PartWriter {
     }
 
     fn define_close(&mut self, anchor: Anchor) {
-        let (first_segment, segment_bytes) = (self.segments.first, self.segments.sizes().collect());
         self.define(Entry::Close {
             anchor,
-            first_segment,
-            segment_bytes,
+            first_segment: self.segments.first,
+            segment_bytes: self.segments.sizes().collect(),
         });
         self.is_closed = true;
     }

@@ -296,6 +296,6 @@ fn ranks_that_group_their_calls_differently_still_pair_the_same_collectives() {
         &[grouped, "AllReduce:1:8 AllReduce:1:8"],
     );
     let run = Run::open(&[folder.path("run.kymo")]).unwrap();
-    let keys = |part: usize| Vec::from_iter(run.parts[part].meetings.iter().map(|one| one.key));
+    let keys = |part: usize| Vec::from_iter(run.parts[part].sync_points.iter().map(|one| one.key));
     assert_eq!(keys(0), keys(1)[1..]);
 }

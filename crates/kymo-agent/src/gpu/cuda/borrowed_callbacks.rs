@@ -44,21 +44,20 @@ pub fn receiver(domain: u32, id: u32) -> Receiver {
 /// # Safety
 /// `handle` is the tool's subscription, which lasts until [`give_back`].
 pub unsafe fn enable(cupti: &Cupti, handle: usize, domain: u32, id: u32) {
-    let (Some(slot), mut is_enabled) = (slot(domain, id), 0) else {
+    let Some(slot) = slot(domain, id) else {
         return;
     };
+    let mut is_enabled = 0;
     HANDLE.store(handle, Relaxed);
     // SAFETY: the caller's promise, and the state goes to a local.
     unsafe {
         if (cupti.get_callback_state)(&mut is_enabled, handle, domain, id) == 0 {
-            slot.store(
-                if is_enabled != 0 {
-                    Receiver::Both
-                } else {
-                    Receiver::Kymo
-                } as u8,
-                Relaxed,
-            );
+            let receiver = if is_enabled != 0 {
+                Receiver::Both
+            } else {
+                Receiver::Kymo
+            };
+            slot.store(receiver as u8, Relaxed);
             (cupti.enable_callback)(1, handle, domain, id);
         }
     }

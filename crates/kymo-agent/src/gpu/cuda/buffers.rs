@@ -25,13 +25,15 @@ const BUFFER_BYTES: usize = 1 << 20;
 /// After each buffer is a bit for each word of it, set where a record has been forwarded early.
 const MAPPED_BYTES: usize = BUFFER_BYTES + BUFFER_BYTES / 64;
 const BATCH_BYTES: usize = 8 << 10;
-/// In the address of a lent buffer: it was already out at the last flush, and it is being read.
+/// A bit in the address of a lent buffer: CUPTI had it already at the last flush.
 const IS_OLD: usize = 1;
+/// A bit in the address of a lent buffer: its finished records are being forwarded now.
 const IS_READ: usize = 2;
 const READING_MILLIS: u32 = 10_000;
 
 /// Buffers kept for reuse, which spares the launching thread their page faults.
 static SPARE: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
+/// The addresses of the buffers that CUPTI has, and zero in free places.
 static LENT: [AtomicUsize; 128] = [const { AtomicUsize::new(0) }; 128];
 /// Whether a buffer has been lent that found no room in that list.
 static HAS_UNLISTED: AtomicBool = AtomicBool::new(false);
@@ -52,12 +54,14 @@ pub fn are_all_back() -> bool {
     LENT.iter().all(|slot| slot.load(Acquire) == 0)
 }
 
+/// Stores `address` in a free one of `slots`, and returns whether there was one.
 fn put(slots: &[AtomicUsize], address: usize) -> bool {
     slots
         .iter()
         .any(|slot| slot.compare_exchange(0, address, AcqRel, Relaxed).is_ok())
 }
 
+/// CUPTI's callback for a new buffer.
 pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_records: *mut usize) {
     let spare = SPARE
         .iter()
@@ -65,7 +69,11 @@ pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_recor
         .find(|address| *address != 0);
     // With no buffer CUPTI drops records and counts them.
     let address = spare.or_else(|| sys::map_private(0, MAPPED_BYTES).ok());
-    HAS_UNLISTED.fetch_or(address.is_some_and(|address| !put(&LENT, address)), Relaxed);
+    if let Some(address) = address
+        && !put(&LENT, address)
+    {
+        HAS_UNLISTED.store(true, Relaxed);
+    }
     // SAFETY: CUPTI passes three valid pointers.
     unsafe {
         *buffer = address.map_or(null_mut(), |address| address as *mut u8);
@@ -74,6 +82,7 @@ pub unsafe extern "C" fn lend(buffer: *mut *mut u8, bytes: *mut usize, max_recor
     }
 }
 
+/// CUPTI's callback for a buffer that it has filled.
 pub unsafe extern "C" fn forward(
     context: *mut c_void,
     stream: u32,
@@ -138,7 +147,8 @@ pub unsafe fn forward_borrowed(
     valid_bytes: usize,
     has_system_ids: bool,
 ) {
-    let (mut batch, mut thread_ids) = (Batch::new(), ThreadIds::new());
+    let mut batch = Batch::new();
+    let mut thread_ids = ThreadIds::new();
     // SAFETY: the caller's promise. A record starts with its kind, and is as long as its prefix.
     unsafe {
         for record in records(cupti, buffer, valid_bytes) {
@@ -158,11 +168,15 @@ pub unsafe fn forward_borrowed(
     batch.send();
 }
 
-/// Call it after each flush, which gives finished work its times.
+/// Forwards the finished records of the buffers that CUPTI has kept since the last flush. Call it
+/// after each flush, which gives finished work its times.
 pub fn forward_finished(cupti: &Cupti) {
     for slot in &LENT {
-        let age = |lent: usize| {
-            (lent != 0).then_some(lent | if lent & IS_OLD == 0 { IS_OLD } else { IS_READ })
+        // A buffer becomes old in one round, and is read from the next on.
+        let age = |lent: usize| match lent {
+            0 => None,
+            _ if lent & IS_OLD == 0 => Some(lent | IS_OLD),
+            _ => Some(lent | IS_READ),
         };
         let Some(old) = slot
             .fetch_update(AcqRel, Acquire, age)
@@ -215,8 +229,10 @@ unsafe fn send_new(buffer: *mut u8, records: impl Iterator<Item = *const u8>) {
         let word = (record as usize - buffer as usize) % BUFFER_BYTES / 8;
         // SAFETY: the caller's promise.
         unsafe {
-            let (marks, mark) = (&mut *buffer.add(BUFFER_BYTES + word / 8), 1 << (word % 8));
-            if core::mem::replace(marks, *marks | mark) & mark == 0 {
+            let marks = &mut *buffer.add(BUFFER_BYTES + word / 8);
+            let mark = 1 << (word % 8);
+            if *marks & mark == 0 {
+                *marks |= mark;
                 batch.add(record);
             }
         }

@@ -35,6 +35,7 @@ const NODE_CLONED: u32 = 20;
 const UNIFIED_MEMORY_COUNTERS: [u32; 5] = [1, 2, 8, 3, 4];
 const ALL_DEVICES: u32 = 2;
 
+/// The handle of Kymo's own subscription, or zero.
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
 static IS_WATCHING_UNIFIED_MEMORY: AtomicBool = AtomicBool::new(false);
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
@@ -108,25 +109,25 @@ fn for_each_wanted(cupti: &Cupti, enable: impl Fn(u32, u32)) {
         NODE_CREATED,
         NODE_CLONED,
     ];
-    let of_code = [CODE_LOADED, CODE_UNLOADING].into_iter();
-    for id in of_code
-        .filter(|_| hardware::is_wanted(Service::PcSampling))
-        .chain(always)
-    {
+    if hardware::is_wanted(Service::PcSampling) {
+        enable(RESOURCES, CODE_LOADED);
+        enable(RESOURCES, CODE_UNLOADING);
+    }
+    for id in always {
         enable(RESOURCES, id);
     }
     IS_COUNTING.store(hardware::is_wanted(Service::DispatchCounting), Relaxed);
     for api in APIS {
-        let is_wanted = |(id, name): &(u32, &[u8])| {
-            let role = api.learn_role(*id, name);
-            config.settings.all_gpu_calls
+        for (id, name) in api.calls(cupti) {
+            let role = api.learn_role(id, name);
+            let is_wanted = config.settings.all_gpu_calls
                 || role.switches_profiler().is_some()
-                || config.settings.launch_stacks && role.is_launch()
-                || is_gated(api, role)
-        };
-        api.calls(cupti)
-            .filter(is_wanted)
-            .for_each(|(id, _)| enable(api.domain, id));
+                || (config.settings.launch_stacks && role.is_launch())
+                || is_gated(api, role);
+            if is_wanted {
+                enable(api.domain, id);
+            }
+        }
     }
 }
 
@@ -191,6 +192,7 @@ pub unsafe extern "C" fn on_event(_: usize, domain: u32, id: u32, data: *const c
     }
 }
 
+/// Whether a call must take turns with the kernels whose hardware counters are read.
 fn is_gated(api: Api, role: Role) -> bool {
     IS_COUNTING.load(Relaxed) && api.kind == kind::DRIVER && hardware::is_gated(role)
 }
@@ -202,14 +204,15 @@ unsafe fn on_call(api: Api, id: u32, call: &Call) {
         // SAFETY: a launch has a symbol, an exit has a result, and every call has a place for our
         // word.
         unsafe {
-            let kernel =
-                (role == Role::RunsKernel && call.is_exit == 0).then(|| bytes(call.symbol));
-            let result =
-                (call.is_exit != 0).then(|| call.result.as_ref().map_or(0, |result| *result));
-            let place = (call.context, call.correlation);
-            call.kept
-                .as_mut()
-                .map(|kept| hardware::on_call((role, kernel), place, result, kept));
+            if let Some(turn) = call.kept.as_mut() {
+                if call.is_exit == 0 {
+                    let kernel = (role == Role::RunsKernel).then(|| bytes(call.symbol));
+                    hardware::on_call_entry(role, kernel, call.context, call.correlation, turn);
+                } else {
+                    let result = call.result.as_ref().map_or(0, |result| *result);
+                    hardware::on_call_exit(role, call.context, result == 0, *turn);
+                }
+            }
         }
     }
     if call.is_exit != 0 {
@@ -263,13 +266,11 @@ unsafe fn on_resource(
             CONTEXT_ENDING => hardware::on_context_end(context),
             CODE_UNLOADING => hardware::on_unload(context),
             CODE_LOADED => {
-                let module = details
-                    .cast::<Module>()
-                    .as_ref()
-                    .filter(|loaded| !loaded.binary.is_null());
-                module.map(|loaded| {
-                    hardware::on_load(core::slice::from_raw_parts(loaded.binary, loaded.bytes))
-                });
+                if let Some(module) = details.cast::<Module>().as_ref()
+                    && !module.binary.is_null()
+                {
+                    hardware::on_load(core::slice::from_raw_parts(module.binary, module.bytes));
+                }
             }
             NODE_CREATED | NODE_CLONED if !details.is_null() => {
                 on_node(cupti, id, &*details.cast())

@@ -43,7 +43,7 @@ pub const APIS: [Api; 2] = [
 ];
 
 impl Api {
-    /// The id and the name of each.
+    /// The id and the name of each of the API's calls.
     pub fn calls(self, cupti: &Cupti) -> impl Iterator<Item = (u32, &[u8])> {
         (1..MAX_CALLBACK_ID).filter_map(move |id| {
             let mut name = null();
@@ -56,7 +56,7 @@ impl Api {
         })
     }
 
-    /// The recorder ignores all others.
+    /// The calls that are recorded. The recorder ignores all others.
     pub fn recorded_calls(self, cupti: &Cupti) -> impl Iterator<Item = (u32, &[u8])> {
         self.calls(cupti)
             .filter(move |(_, name)| self.verb(name).is_recorded())
@@ -64,8 +64,9 @@ impl Api {
 
     pub fn learn_role(self, id: u32, name: &[u8]) -> Role {
         let role = self.verb(name).role();
-        self.role_slot(id)
-            .inspect(|slot| slot.store(role as u8, Relaxed));
+        if let Some(slot) = self.role_slot(id) {
+            slot.store(role as u8, Relaxed);
+        }
         role
     }
 

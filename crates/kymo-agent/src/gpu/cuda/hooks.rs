@@ -125,8 +125,8 @@ unsafe fn on_call(
                 || generation.is_none() && function != Function::Finalize);
         if !(can_stay || is_own_copy && function == Function::Flush) {
             // Two copies cannot both be attached to the driver, and generations cannot be mixed.
-            session::hand_over(|traces| {
-                !is_own_copy || generation.is_some_and(|mode| mode != traces)
+            session::hand_over(|last_mode| {
+                !is_own_copy || generation.is_some_and(|mode| mode != last_mode)
             });
         }
         let buffer_callbacks = [wrappers.lend as usize, wrappers.take_back as usize, 0, 0];

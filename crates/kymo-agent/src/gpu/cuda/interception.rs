@@ -39,27 +39,34 @@ pub fn merge_copies_into(copy: Option<usize>) {
         copy.map_or(0, |copy| real(copy, Function::Subscribe)),
         Relaxed,
     );
-    elf::search(|_, module| merge(module).and(None::<()>));
+    elf::for_each(|_, module| {
+        merge(module);
+    });
 }
 
-/// Redirects every function of `module` to the sole copy, if there is one and `module` is another.
-fn merge(module: &Module) -> Option<()> {
+/// Redirects every function of `module` to the sole copy, if there is one and `module` is another
+/// copy. Returns whether that was so.
+fn merge(module: &Module) -> bool {
     let sole = SOLE_COPY.load(Relaxed);
-    if without_hook(module.defines(Function::Subscribe.name(), None)?) == sole {
-        return None;
+    let subscribe = module.defines(Function::Subscribe.name(), None);
+    if subscribe.is_none_or(|subscribe| without_hook(subscribe) == sole) {
+        return false;
     }
-    elf::search(|_, target| {
-        modules::extent(target.info).contains(&sole).then(|| {
-            for name in target
-                .defined_names()
-                .filter(|name| name.starts_with(b"cupti"))
+    let mut is_merged = false;
+    elf::for_each(|_, target| {
+        if !modules::extent(target.info).contains(&sole) {
+            return;
+        }
+        for name in target.defined_names() {
+            if name.starts_with(b"cupti")
+                && let Some(address) = target.defines(name, None)
             {
-                if let Some(address) = target.defines(name, None) {
-                    redirect(module, name, address)
-                }
+                redirect(module, name, address);
             }
-        })
-    })
+        }
+        is_merged = true;
+    });
+    is_merged
 }
 
 /// Has later look-ups of `name` in `module` give `address`, a function that can stand in for it.
@@ -76,15 +83,23 @@ fn redirect(module: &Module, name: &[u8], address: usize) {
 }
 
 /// Redirects the functions of `module`, if it is a copy of libcupti. None of its code has run yet.
-pub fn intercept(module: &Module) -> Option<()> {
-    let subscribe = module.defines(Function::Subscribe.name(), None)?;
-    if without_hook(subscribe) != subscribe || merge(module).is_some() {
-        return None;
+pub fn intercept(module: &Module) {
+    let Some(subscribe) = module.defines(Function::Subscribe.name(), None) else {
+        return;
+    };
+    let is_hooked_already = without_hook(subscribe) != subscribe;
+    if is_hooked_already || merge(module) {
+        return;
     }
     // A copy that is loaded again, at the address that it had, keeps its number.
-    let copy = copy_with_subscribe(subscribe).or_else(|| copy_with_subscribe(0))?;
+    let Some(copy) = copy_with_subscribe(subscribe).or_else(|| copy_with_subscribe(0)) else {
+        return;
+    };
+    let Some(redirections) = COPIES.get(copy) else {
+        return;
+    };
     let mut spare = spare_code(module).unwrap_or_default();
-    for (function, redirection) in Function::ALL.into_iter().zip(COPIES.get(copy)?) {
+    for (function, redirection) in Function::ALL.into_iter().zip(redirections) {
         let Some(real) = module.defines(function.name(), None) else {
             continue;
         };
@@ -101,7 +116,6 @@ pub fn intercept(module: &Module) -> Option<()> {
         redirection.entry.store(entry, Relaxed);
         redirect(module, function.name(), entry);
     }
-    Some(())
 }
 
 /// The bytes between the end of a module's code and the end of that page.

@@ -100,10 +100,13 @@ pub fn check(status: Status) -> Result<(), Status> {
 }
 
 impl Cupti {
+    /// The `_v2` functions and Kymo's handle for them, while it is one of several subscribers.
     fn shared(&self) -> Option<(&V2, usize)> {
+        let handle = self.shared_handle.load(Relaxed);
         self.v2
             .as_ref()
-            .zip(Some(self.shared_handle.load(Relaxed)).filter(|handle| *handle != 0))
+            .filter(|_| handle != 0)
+            .map(|v2| (v2, handle))
     }
 
     /// Returns the handle. `is_shared` asks to be one of several subscribers.
@@ -212,7 +215,9 @@ impl Cupti {
                 } else {
                     self.enable_driver_call
                 };
-                switch.map(|switch| switch(id, is_on.into()));
+                if let Some(switch) = switch {
+                    switch(id, is_on.into());
+                }
             }
         }
     }

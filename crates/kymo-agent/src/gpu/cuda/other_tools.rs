@@ -71,7 +71,9 @@ pub fn copy_in_use() -> Option<usize> {
 
 /// Notes that Kymo has finalised its copy, which the tools had left.
 pub fn note_reset() {
-    of_own_copy().inspect(|held| held.reset());
+    if let Some(held) = of_own_copy() {
+        held.reset();
+    }
 }
 
 /// Notes that a tool enters one of the hooked functions.
@@ -138,7 +140,9 @@ pub fn state_while_away() -> RecordingState {
 
 /// Notes that Kymo is replacing the tool's settings with its own.
 pub fn displace() {
-    of_own_copy().inspect(|held| held.is_displaced.store(true, Relaxed));
+    if let Some(held) = of_own_copy() {
+        held.is_displaced.store(true, Relaxed);
+    }
 }
 
 /// The time as CUPTI would give it to the tool, had Kymo never set a clock.

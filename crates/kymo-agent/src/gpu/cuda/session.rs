@@ -40,7 +40,7 @@ static ANNOUNCED: AtomicU32 = AtomicU32::new(RecordingState::Recording as u32);
 /// Whether single calls have been enabled, which CUPTI allows only once.
 static HAS_CHOSEN_CALLS: AtomicBool = AtomicBool::new(false);
 
-/// Tells the recorder what is recorded from now on, if that is news.
+/// Tells the recorder what is recorded from now on, if that has changed.
 pub fn announce(state: RecordingState) {
     announce_since(state, kymo_abi::ticks());
 }
@@ -56,11 +56,11 @@ fn announce_since(state: RecordingState, ticks: u64) {
     }
 }
 
-/// Has Kymo give CUPTI up, for the tool that is calling. CUPTI is also finalised if the traces of
+/// Has Kymo give CUPTI up, for the tool that is calling. CUPTI is also finalised if what remains of
 /// Kymo's last mode would disturb that tool. It is otherwise spared that, which stalls all threads.
 pub fn hand_over(would_disturb: impl Fn(Mode) -> bool) {
     let is_done = || {
-        // The mode is read first, as the traces are set before it is cleared.
+        // The mode is read first, as `LAST_MODE` is set before it is cleared.
         let is_held = mode().is_some();
         let needs_reset =
             Mode::load(&LAST_MODE).is_some_and(&would_disturb) && !other_tools::has_subscriber();
@@ -100,9 +100,9 @@ pub fn begin(cupti: &Cupti) -> Result<(), u32> {
         callbacks::unsubscribe(cupti);
         MODE.store(0, SeqCst);
     })?;
-    ALWAYS
-        .into_iter()
-        .for_each(|kind| report(cupti.enable(kind)));
+    for kind in ALWAYS {
+        report(cupti.enable(kind));
+    }
     report(switch_on(cupti));
     Ok(())
 }
@@ -151,16 +151,15 @@ pub fn release(cupti: &Cupti) {
     callbacks::stop_watching_unified_memory(cupti);
     let paused_since = kymo_abi::ticks();
     switch_off(cupti);
-    ALWAYS.into_iter().for_each(|kind| cupti.disable(kind));
+    for kind in ALWAYS {
+        cupti.disable(kind);
+    }
     let is_alone = mode() == Some(Mode::Alone);
     // SAFETY: these take only numbers, and a static function.
     unsafe {
         // A flush is for all subscribers, and a forced one would cut another's records short.
-        (cupti.flush)(if is_alone || !other_tools::has_subscriber() {
-            FORCED_FLUSH
-        } else {
-            0
-        });
+        let may_force = is_alone || !other_tools::has_subscriber();
+        (cupti.flush)(if may_force { FORCED_FLUSH } else { 0 });
         if is_alone {
             // A buffer that stayed with CUPTI could take records that are meant for the tool.
             interrupts::wait_until(LAST_RECORDS_MILLIS, || {
@@ -173,7 +172,7 @@ pub fn release(cupti: &Cupti) {
         }
     }
     callbacks::unsubscribe(cupti);
-    // The news follows the last records, which still have the old correlation ids.
+    // This message follows the last records, which still have the old correlation ids.
     announce_since(RecordingState::Paused, paused_since);
     MODE.store(0, SeqCst);
 }
@@ -191,25 +190,32 @@ fn switch_on(cupti: &Cupti) -> u32 {
         !HAS_CHOSEN_CALLS.swap(true, Relaxed) && other_tools::finished_calls() == Some(0);
     for api in APIS {
         if is_first && cupti.can_switch_calls() {
-            api.recorded_calls(cupti)
-                .for_each(|(id, _)| cupti.switch_call(api.kind, id, true));
+            for (id, _) in api.recorded_calls(cupti) {
+                cupti.switch_call(api.kind, id, true);
+            }
         } else {
             failure = failure.max(cupti.enable(api.kind));
-            let others = api
-                .calls(cupti)
-                .filter(|(_, name)| !api.verb(name).is_recorded());
-            others.for_each(|(id, _)| cupti.switch_call(api.kind, id, false));
+            for (id, name) in api.calls(cupti) {
+                if !api.verb(name).is_recorded() {
+                    cupti.switch_call(api.kind, id, false);
+                }
+            }
         }
     }
     // Work comes last, so that none is recorded without its call.
-    WORK.into_iter()
-        .fold(failure, |failure, kind| failure.max(cupti.enable(kind)))
+    for kind in WORK {
+        failure = failure.max(cupti.enable(kind));
+    }
+    failure
 }
 
 fn switch_off(cupti: &Cupti) {
-    WORK.into_iter()
-        .chain(APIS.map(|api| api.kind))
-        .for_each(|kind| cupti.disable(kind));
+    for kind in WORK {
+        cupti.disable(kind);
+    }
+    for api in APIS {
+        cupti.disable(api.kind);
+    }
 }
 
 /// What the flushing thread remembers from one round to the next.
@@ -259,13 +265,14 @@ impl Rounds {
             release(cupti);
         }
         if WANTS_RESET.swap(false, SeqCst)
-            && let Some(traces) = Mode::load(&LAST_MODE)
+            && let Some(last_mode) = Mode::load(&LAST_MODE)
         {
-            callbacks::finalize(cupti, traces);
+            callbacks::finalize(cupti, last_mode);
             other_tools::note_reset();
             LAST_MODE.store(0, SeqCst);
         }
-        (self.is_switched_on, self.earlier_calls) = (false, None);
+        self.is_switched_on = false;
+        self.earlier_calls = None;
     }
 
     /// A tool counts as done once it holds nothing, and has made no call for a whole round.

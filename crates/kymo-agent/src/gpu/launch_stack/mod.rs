@@ -12,6 +12,7 @@ use kymo_abi::gpu::launch_stack::{LaunchStack, SameStack, StackPiece, StackWords
 use kymo_abi::gpu::{MAX_LAUNCH_BYTES, SHARED_STACK};
 use kymo_abi::record::MAX_PAYLOAD;
 use shape::Shape;
+use x86_64::WalkError;
 pub use x86_64::forget_rules;
 
 use crate::core::arch::{self, Registers};
@@ -45,12 +46,12 @@ pub fn send(key: u64, work: u64) {
         Some(id) => _ = thread::send(&SameStack { key, shared_id: id }, &[]),
         None => {
             send_all(&registers);
-            conclude(key, &registers);
+            send_frames_and_registers(key, &registers);
         }
     }
 }
 
-fn conclude(id: u64, registers: &Registers) {
+fn send_frames_and_registers(id: u64, registers: &Registers) {
     python::send_frames();
     thread::send(&LaunchStack { key: id }, &[bytemuck::bytes_of(registers)]);
 }
@@ -62,9 +63,13 @@ fn conclude(id: u64, registers: &Registers) {
 /// The registers are those of a caller's frame, and lie in it.
 #[inline(never)]
 unsafe fn share(registers: &Registers, work: u64) -> Option<u64> {
-    let ([bottom, size], start) = (stack::own(), arch::stack_pointer(registers));
-    let top = (start.wrapping_sub(bottom) < size)
-        .then(|| (bottom + size).min(start + MAX_LAUNCH_BYTES) as u64)?;
+    let [bottom, size] = stack::own();
+    let start = arch::stack_pointer(registers);
+    let is_on_own_stack = start.wrapping_sub(bottom) < size;
+    if !is_on_own_stack {
+        return None;
+    }
+    let top = (bottom + size).min(start + MAX_LAUNCH_BYTES) as u64;
     let start = start as u64;
     let shape = Shape::guess(mix(mix(0, start), work))?;
     let seed = Fingerprint(mix(mix(thread::id().into(), python::hash_frames()), start));
@@ -92,14 +97,19 @@ unsafe fn walk_and_share(
     seed: Fingerprint,
     shape: &Shape,
 ) -> Option<u64> {
-    let (mut buffer, mut count) = ([MaybeUninit::<Link>::uninit(); MAX_PAYLOAD / 16], 0);
+    let mut buffer = [MaybeUninit::<Link>::uninit(); MAX_PAYLOAD / 16];
+    let mut count = 0;
     // SAFETY: the caller's promise. Then `count` links have been written, which have no padding.
     let (links, bytes): (&[Link], &[u8]) = unsafe {
         x86_64::walk(registers, top, |offset, value| {
-            buffer.get_mut(count)?.write([offset, value]);
+            buffer
+                .get_mut(count)
+                .ok_or(WalkError::TooDeep)?
+                .write([offset, value]);
             count += 1;
-            Some(())
-        })?;
+            Ok(())
+        })
+        .ok()?;
         (
             core::slice::from_raw_parts(buffer.as_ptr().cast(), count),
             core::slice::from_raw_parts(buffer.as_ptr().cast(), count * size_of::<Link>()),
@@ -107,17 +117,16 @@ unsafe fn walk_and_share(
     };
     shape.remember(links.iter().map(|[offset, _]| *offset));
     let print = links.iter().copied().fold(seed, Fingerprint::add);
-    print.sent_id().or_else(|| {
-        let id = print.id();
-        thread::send(&StackWords, &[bytes]);
-        conclude(id, registers);
-        print
-            .set()?
-            .iter()
-            .min_by_key(|slot| slot.load(Relaxed))?
-            .store(id, Relaxed);
-        Some(id)
-    })
+    if let Some(id) = print.sent_id() {
+        return Some(id);
+    }
+    let id = print.id();
+    thread::send(&StackWords, &[bytes]);
+    send_frames_and_registers(id, registers);
+    // An id begins with its time, so the lowest is the oldest.
+    let oldest = print.set()?.iter().min_by_key(|slot| slot.load(Relaxed))?;
+    oldest.store(id, Relaxed);
+    Some(id)
 }
 
 impl Fingerprint {
@@ -146,10 +155,8 @@ impl Fingerprint {
 /// Sends a copy of the stack. This function's buffer lies below what it copies.
 #[inline(never)]
 fn send_all(registers: &Registers) {
-    let (mut buffer, start) = (
-        [MaybeUninit::uninit(); MAX_PAYLOAD],
-        arch::stack_pointer(registers),
-    );
+    let mut buffer = [MaybeUninit::uninit(); MAX_PAYLOAD];
+    let start = arch::stack_pointer(registers);
     // libc puts a thread's own data just above its stack.
     let own_data = core::ptr::from_ref(this_thread()) as usize;
     let end = start

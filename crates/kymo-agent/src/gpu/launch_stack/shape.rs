@@ -11,7 +11,8 @@ use crate::core::lazy_table::LazyTable;
 
 const _: () = assert!(MAX_LAUNCH_BYTES / 8 <= u16::MAX as usize);
 
-/// Threads share it without a lock. It is only a guess, so a wrong or a torn one costs only a walk.
+/// The places of those words in one stack. Threads share it without a lock. It is only a guess, so
+/// a wrong or a torn one costs only a walk.
 #[repr(C, align(64))]
 pub struct Shape {
     count: AtomicU16,
@@ -41,9 +42,8 @@ impl Shape {
 
     pub fn remember(&self, offsets: impl ExactSizeIterator<Item = u64>) {
         self.count.store(offsets.len() as u16, Relaxed);
-        self.places
-            .iter()
-            .zip(offsets)
-            .for_each(|(place, at)| place.store((at / 8) as u16, Relaxed));
+        for (place, offset) in self.places.iter().zip(offsets) {
+            place.store((offset / 8) as u16, Relaxed);
+        }
     }
 }

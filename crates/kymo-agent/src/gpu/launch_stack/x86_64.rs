@@ -38,61 +38,99 @@ const DEREFERENCE: u8 = 0x06;
 /// New code may lie where other code was.
 pub fn forget_rules() {
     if IS_FILLED.swap(0, Relaxed) != 0 {
-        RULES
-            .as_flattened()
-            .iter()
-            .filter(|entry| entry.load(Relaxed) != 0)
-            .for_each(|entry| entry.store(0, Relaxed));
+        for entry in RULES.as_flattened() {
+            // Writing to a page that has never been used would make it take memory.
+            if entry.load(Relaxed) != 0 {
+                entry.store(0, Relaxed);
+            }
+        }
     }
 }
 
+/// Why a walk has not reached the outermost frame.
+pub enum WalkError {
+    /// A frame's unwind rule is not one of the usual kinds.
+    UnusualFrame,
+    /// A rule leads outside the stack, or down it.
+    OutsideStack,
+    /// The caller has no room for more words.
+    TooDeep,
+}
+
 /// Shows `keep` each word of the stack that leads to a further frame, after its offset from the
-/// stack pointer. `None` if a frame is unusual or lies beyond `top`.
+/// stack pointer.
 ///
 /// # Safety
 /// The registers are those of a caller's frame and lie in it, and its stack is mapped up to `top`.
 pub unsafe fn walk(
     registers: &Registers,
     top: u64,
-    mut keep: impl FnMut(u64, u64) -> Option<()>,
-) -> Option<()> {
-    let [start, mut pc] = [libc::REG_RSP, libc::REG_RIP]
-        .map(|register| registers.get(register as usize).map_or(0, |value| *value));
+    mut keep: impl FnMut(u64, u64) -> Result<(), WalkError>,
+) -> Result<(), WalkError> {
+    let register = |number| {
+        registers
+            .get(number as usize)
+            .ok_or(WalkError::UnusualFrame)
+    };
+    let start = *register(libc::REG_RSP)?;
     let mut word = |address: u64| {
-        (start..=top.checked_sub(8)?)
-            .contains(&address)
-            .then_some(())?;
+        if address < start || address.saturating_add(8) > top {
+            return Err(WalkError::OutsideStack);
+        }
         // SAFETY: it lies between a live frame and `top`.
         let value = unsafe { (address as *const u64).read_unaligned() };
-        keep(address - start, value).map(|()| value)
+        keep(address - start, value)?;
+        Ok(value)
     };
-    // Most code keeps any value in the frame pointer, so that is read only where a rule needs it.
-    let mut fp_place = core::ptr::from_ref(registers.get(libc::REG_RBP as usize)?) as u64;
+    let mut pc = *register(libc::REG_RIP)?;
     let mut sp = start;
+    // Most code keeps any value in the frame pointer, so that is read only where a rule needs it.
+    let mut fp_place = core::ptr::from_ref(register(libc::REG_RBP)?) as u64;
     loop {
-        let Rule(rule) = Rule::at(pc);
-        let (distance, saved) = (8 * (rule >> 11), 8 * (rule >> 3 & 0xff));
-        let end = match rule & 7 {
-            FROM_STACK => sp.checked_add(distance)?,
-            FROM_POINTER => word(fp_place)?.checked_add(distance)?,
+        let rule = Rule::at(pc);
+        // A sum or difference that saturates is no address of the stack, which `word` notices.
+        let frame_top = match rule.kind() {
+            FROM_STACK => sp.saturating_add(rule.distance()),
+            FROM_POINTER => word(fp_place)?.saturating_add(rule.distance()),
             REALIGNED => {
                 fp_place = word(fp_place)?;
-                word(fp_place.checked_sub(distance)?)?
+                word(fp_place.saturating_sub(rule.distance()))?
             }
-            kind => return (kind == OUTERMOST).then_some(()),
+            OUTERMOST => return Ok(()),
+            _ => return Err(WalkError::UnusualFrame),
         };
-        if saved != 0 {
-            fp_place = end.checked_sub(saved)?;
+        if rule.saved_pointer() != 0 {
+            fp_place = frame_top.saturating_sub(rule.saved_pointer());
         }
-        let return_place = end.checked_sub(8).filter(|place| *place >= sp)?;
-        // A call may be the last instruction of its function.
-        (pc, sp) = (word(return_place)?.checked_sub(1)?, end);
+        let return_place = frame_top.saturating_sub(8);
+        if return_place < sp {
+            return Err(WalkError::OutsideStack);
+        }
+        // A call may be the last instruction of its function, so the byte before the return address is looked up.
+        pc = word(return_place)?.saturating_sub(1);
+        sp = frame_top;
     }
 }
 
 impl Rule {
+    fn kind(self) -> u64 {
+        self.0 & 7
+    }
+
+    /// How many bytes below the frame's top the caller's frame pointer is saved, or zero.
+    fn saved_pointer(self) -> u64 {
+        8 * (self.0 >> 3 & 0xff)
+    }
+
+    /// The bytes from the register that the rule's kind names to the frame's top.
+    fn distance(self) -> u64 {
+        8 * (self.0 >> 11)
+    }
+
+    /// The rule for an instruction, from the cache if it is there.
     fn at(pc: u64) -> Self {
-        let (tag, set) = (pc >> SET_BITS, RULES.get(pc as usize % RULES.len()));
+        let tag = pc >> SET_BITS;
+        let set = RULES.get(pc as usize % RULES.len());
         let Some(set) = set.filter(|_| (1..1 << (64 - RULE_BITS)).contains(&tag)) else {
             return Self(UNUSUAL);
         };
@@ -108,7 +146,9 @@ impl Rule {
             .iter()
             .find(|entry| entry.load(Relaxed) == 0)
             .or(set.get(tag as usize % 4));
-        slot.inspect(|entry| entry.store(tag << RULE_BITS | rule.0, Relaxed));
+        if let Some(slot) = slot {
+            slot.store(tag << RULE_BITS | rule.0, Relaxed);
+        }
         IS_FILLED.store(1, Relaxed);
         rule
     }
@@ -118,8 +158,11 @@ impl Rule {
     fn look_up(pc: u64) -> Option<Self> {
         let mut rule = None;
         modules::for_each(|info| {
-            let holds = modules::loaded(info).any(|segment| segment.0.contains(&(pc as usize)));
-            rule = holds.then(|| Self::read(info, pc)).flatten();
+            let holds =
+                modules::loaded(info).any(|(addresses, _)| addresses.contains(&(pc as usize)));
+            if holds {
+                rule = Self::read(info, pc);
+            }
             !holds
         });
         rule
@@ -127,10 +170,10 @@ impl Rule {
 
     fn read(info: &modules::ModuleInfo, pc: u64) -> Option<Self> {
         let bytes_from = |address: u64| {
-            let is_in = |segment: &(core::ops::Range<usize>, u32)| {
-                segment.1 & libc::PF_R != 0 && segment.0.contains(&(address as usize))
-            };
-            let end = modules::loaded(info).find(is_in)?.0.end;
+            let (addresses, _) = modules::loaded(info).find(|(addresses, flags)| {
+                flags & libc::PF_R != 0 && addresses.contains(&(address as usize))
+            })?;
+            let end = addresses.end;
             // SAFETY: the segment is readable, and stays while the loader shows its module.
             Some(unsafe {
                 core::slice::from_raw_parts(address as *const u8, end - address as usize)

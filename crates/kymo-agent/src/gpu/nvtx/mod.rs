@@ -28,8 +28,8 @@ const RUNTIME: u32 = 4;
 const DOMAINS: u32 = 5;
 const CALLBACKS_TABLE: u32 = 1;
 
-/// The three ways in which a call gives its text.
-trait Words: Copy {
+/// A text as a call gives it: narrow, wide, or inside the attributes of an event.
+trait MarkerText: Copy {
     /// # Safety
     /// It is null, or valid as NVTX documents.
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>);
@@ -37,13 +37,13 @@ trait Words: Copy {
     /// Sends the call's payload, if it has one of NCCL's, and returns the size of its message.
     ///
     /// # Safety
-    /// As for [`Words::write_into`].
+    /// As for [`MarkerText::write_into`].
     unsafe fn forward_payload(self, _domain: Handle) -> Option<u64> {
         None
     }
 }
 
-impl Words for *const c_char {
+impl MarkerText for *const c_char {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise.
         let text = unsafe { bytes(self) };
@@ -51,24 +51,24 @@ impl Words for *const c_char {
     }
 }
 
-impl Words for *const wchar_t {
+impl MarkerText for *const wchar_t {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise; the walk stops at the terminator.
         let unit = |index| unsafe { self.as_ref().map(|_| *self.add(index)) };
         let units = (0..).map_while(|index| unit(index).filter(|unit| *unit != 0));
-        let mut letters = units
-            .clone()
-            .map(|unit| char::from_u32(unit as u32).unwrap_or(char::REPLACEMENT_CHARACTER));
-        if letters
-            .try_for_each(|letter| into.push(letter.encode_utf8(&mut [0; 4]).as_bytes()))
-            .is_none()
-        {
-            into.mark_cut(units.fold(0, |digest, unit| mix(digest, unit as u64)));
+        for unit in units.clone() {
+            let letter = char::from_u32(unit as u32).unwrap_or(char::REPLACEMENT_CHARACTER);
+            if into
+                .try_push(letter.encode_utf8(&mut [0; 4]).as_bytes())
+                .is_err()
+            {
+                return into.mark_cut(units.fold(0, |digest, unit| mix(digest, unit as u64)));
+            }
         }
     }
 }
 
-impl Words for *const Attributes {
+impl MarkerText for *const Attributes {
     unsafe fn write_into(self, into: &mut Text<MAX_TEXT>) {
         // SAFETY: the caller's promise. The types are plain, wide and registered.
         unsafe {
@@ -95,8 +95,8 @@ zeroed_thread_local! {
 }
 
 /// # Safety
-/// As for [`Words::write_into`].
-unsafe fn text(words: impl Words) -> Text<MAX_TEXT> {
+/// As for [`MarkerText::write_into`].
+unsafe fn text(words: impl MarkerText) -> Text<MAX_TEXT> {
     let mut text = Text::EMPTY;
     // SAFETY: the caller's promise.
     unsafe { words.write_into(&mut text) };
@@ -104,8 +104,8 @@ unsafe fn text(words: impl Words) -> Text<MAX_TEXT> {
 }
 
 /// # Safety
-/// As for [`Words::write_into`].
-unsafe fn send(kind: MarkerKind, key: u64, domain: Handle, words: impl Words) {
+/// As for [`MarkerText::write_into`].
+unsafe fn send(kind: MarkerKind, key: u64, domain: Handle, words: impl MarkerText) {
     // SAFETY: the caller's promise.
     let (bytes, domain, text) =
         unsafe { (words.forward_payload(domain), text(domain), text(words)) };
@@ -128,12 +128,12 @@ pub fn new_range_id() -> u64 {
     LAST_RANGE.fetch_add(1, Relaxed) + 1
 }
 
-unsafe extern "C" fn mark_in<W: Words>(domain: Handle, words: W) {
+unsafe extern "C" fn mark_in<W: MarkerText>(domain: Handle, words: W) {
     // SAFETY: NVTX passes on what the program gave it, here and below.
     unsafe { send(MarkerKind::Mark, 0, domain, words) }
 }
 
-unsafe extern "C" fn push_in<W: Words>(domain: Handle, words: W) -> c_int {
+unsafe extern "C" fn push_in<W: MarkerText>(domain: Handle, words: W) -> c_int {
     // SAFETY: as above.
     unsafe { send(MarkerKind::Push, domain as u64, domain, words) };
     let depth = range_depth();
@@ -147,7 +147,7 @@ extern "C" fn pop_in(domain: Handle) -> c_int {
     depth.replace((depth.get() - 1).max(0)) - 1
 }
 
-unsafe extern "C" fn start_in<W: Words>(domain: Handle, words: W) -> u64 {
+unsafe extern "C" fn start_in<W: MarkerText>(domain: Handle, words: W) -> u64 {
     let id = new_range_id();
     // SAFETY: as above.
     unsafe { send(MarkerKind::Start, id, domain, words) };
@@ -163,12 +163,12 @@ extern "C" fn end_in(_: Handle, id: u64) {
 
 /// Copies a string that the program registers. The copy is never freed, as NVTX lets a program use
 /// it for good.
-unsafe extern "C" fn keep_in<W: Words>(_: Handle, words: W) -> Handle {
+unsafe extern "C" fn keep_in<W: MarkerText>(_: Handle, words: W) -> Handle {
     // SAFETY: as above; the text is terminated.
     unsafe { libc::strdup(text(words).as_ptr()) }
 }
 
-unsafe extern "C" fn name_stream<W: Words>(stream: *mut c_void, words: W) {
+unsafe extern "C" fn name_stream<W: MarkerText>(stream: *mut c_void, words: W) {
     // SAFETY: as above.
     unsafe { cuda::name_stream(stream, text(words).as_bytes()) };
 }
@@ -176,7 +176,7 @@ unsafe extern "C" fn name_stream<W: Words>(stream: *mut c_void, words: W) {
 /// Defines the form of a function that has no domain.
 macro_rules! in_default_domain {
     ($($name:ident = $full:ident -> $result:ty;)*) => {$(
-        unsafe extern "C" fn $name<W: Words>(words: W) -> $result {
+        unsafe extern "C" fn $name<W: MarkerText>(words: W) -> $result {
             // SAFETY: as above.
             unsafe { $full(null(), words) }
         }
@@ -249,12 +249,9 @@ unsafe extern "C" fn InitializeInjectionNvtx2(
             let (mut table, mut last) = (null(), 0);
             if (callbacks.get_table)(module, &mut table, &mut last) != 0 {
                 for (id, function) in slots.iter().filter(|(id, _)| *id <= last as usize) {
-                    table
-                        .add(*id)
-                        .read()
-                        .as_mut()
-                        .into_iter()
-                        .for_each(|slot| *slot = *function);
+                    if let Some(slot) = table.add(*id).read().as_mut() {
+                        *slot = *function;
+                    }
                 }
             }
         }

@@ -32,13 +32,14 @@ const WORK: [(&str, ItemKind); 7] = [
 
 /// The number of each kind in `WORK`.
 static KINDS: [AtomicU32; WORK.len()] = [const { AtomicU32::new(0) }; WORK.len()];
-/// The ids of the buffer for GPU work, and of that for PC samples.
-static BUFFERS: [AtomicU64; 2] = [const { AtomicU64::new(0) }; 2];
+/// The id of the buffer for GPU work, and of that for PC samples. Zero is none.
+static WORK_BUFFER: AtomicU64 = AtomicU64::new(0);
+static SAMPLE_BUFFER: AtomicU64 = AtomicU64::new(0);
 /// Whether the events of the kernel's driver, KFD, are recorded.
 static HAS_DRIVER_EVENTS: AtomicBool = AtomicBool::new(false);
 
 pub fn create(sdk: &Sdk, context: u64, is_for_samples: bool) -> Result<u64, Status> {
-    let ([for_work, for_samples], mut buffer) = (&BUFFERS, 0);
+    let mut buffer = 0;
     // SAFETY: the callback is static, and the call fills only `buffer`.
     check(unsafe {
         (sdk.create_buffer)(
@@ -51,19 +52,19 @@ pub fn create(sdk: &Sdk, context: u64, is_for_samples: bool) -> Result<u64, Stat
             &mut buffer,
         )
     })?;
-    if is_for_samples {
-        for_samples
+    let place = if is_for_samples {
+        &SAMPLE_BUFFER
     } else {
-        for_work
-    }
-    .store(buffer, Relaxed);
+        &WORK_BUFFER
+    };
+    place.store(buffer, Relaxed);
     Ok(buffer)
 }
 
-/// What fails leaves the rest to be recorded.
+/// Starts the records of each kind of GPU work. One that fails leaves the rest to be recorded.
 pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     let buffer = create(sdk, context, false)?;
-    let watch = |((name, _), number): ((&str, ItemKind), &AtomicU32)| {
+    let watch = |name: &str, number: &AtomicU32| {
         let kind = sdk.buffers.kind(name).ok_or(sdk::KIND_NOT_FOUND)?;
         number.store(kind, Relaxed);
         // SAFETY: null stands for all operations.
@@ -72,12 +73,13 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
         })
     };
     HAS_DRIVER_EVENTS.store(wants_driver_events(sdk), Relaxed);
-    let is_wanted = |name: &str| has_driver_events() || !name.starts_with("KFD");
-    let wanted = WORK
-        .into_iter()
-        .zip(&KINDS)
-        .filter(|((name, _), _)| is_wanted(name));
-    wanted.map(watch).fold(Ok(()), Result::and)
+    let mut result = Ok(());
+    for ((name, _), number) in WORK.into_iter().zip(&KINDS) {
+        if has_driver_events() || !name.starts_with("KFD") {
+            result = result.and(watch(name, number));
+        }
+    }
+    result
 }
 
 pub fn has_driver_events() -> bool {
@@ -111,13 +113,11 @@ fn wants_driver_events(sdk: &Sdk) -> bool {
 }
 
 pub fn flush(sdk: &Sdk) {
-    for buffer in BUFFERS
-        .iter()
-        .map(|buffer| buffer.load(Relaxed))
-        .filter(|id| *id != 0)
-    {
-        // SAFETY: the SDK checks the id.
-        unsafe { (sdk.flush_buffer)(buffer) };
+    for buffer in [WORK_BUFFER.load(Relaxed), SAMPLE_BUFFER.load(Relaxed)] {
+        if buffer != 0 {
+            // SAFETY: the SDK checks the id.
+            unsafe { (sdk.flush_buffer)(buffer) };
+        }
     }
 }
 
@@ -146,9 +146,8 @@ unsafe extern "C" fn forward(
     if !fork_state::is_recording() {
         return;
     }
-    let (Some(sdk), mut batch) = (sdk::loaded(), Text::<BATCH_BYTES>::EMPTY) else {
-        return;
-    };
+    let Some(sdk) = sdk::loaded() else { return };
+    let mut batch = Text::<BATCH_BYTES>::EMPTY;
     // SAFETY: the SDK passes that many headers, and each kind that is forwarded starts with its
     // size.
     let records = unsafe {
@@ -173,7 +172,9 @@ unsafe extern "C" fn forward(
             thread::send(&RocmItems, &[batch.as_bytes()]);
             batch = Text::EMPTY;
         }
-        parts.into_iter().for_each(|part| _ = batch.push(part));
+        for part in parts {
+            batch.push(part);
+        }
         if matches!(item, ItemKind::Dispatch | ItemKind::Copy) {
             in_flight::note_completion();
         }

@@ -47,7 +47,7 @@ const SDK_RANGE: u64 = 1 << 62;
 
 type CallText = Text<4096>;
 
-/// What fails leaves the rest to be recorded.
+/// Subscribes to each kind of callback. One that fails leaves the rest to be recorded.
 pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
     let watch = |name, operations: &[i32], on_event: OnEvent, data| {
         let kind = sdk.callbacks.kind(name).ok_or(sdk::KIND_NOT_FOUND)?;
@@ -68,17 +68,18 @@ pub fn configure(sdk: &Sdk, context: u64) -> Result<(), Status> {
             )
         })
     };
-    let (mut chosen, mut count) = ([0; MAX_OPERATIONS], 0);
+    let mut chosen = [0; MAX_OPERATIONS];
+    let mut count = 0;
     let runtime = sdk.callbacks.kind("HIP_RUNTIME_API").unwrap_or(0);
     let wanted = (0..MAX_OPERATIONS as i32).filter(|operation| {
         let name = sdk.callbacks.operation(runtime, *operation);
         let verb = Verb::of(name, "hip");
         !name.is_empty() && (verb.is_recorded() || verb.role().switches_profiler().is_some())
     });
-    chosen
-        .iter_mut()
-        .zip(wanted)
-        .for_each(|(place, operation)| (*place, count) = (operation, count + 1));
+    for (place, operation) in chosen.iter_mut().zip(wanted) {
+        *place = operation;
+        count += 1;
+    }
 
     let chosen = chosen.get(..count).unwrap_or_default();
     let mut result = watch("HIP_RUNTIME_API", chosen, on_hip_call, Api::Hip as usize);
@@ -127,7 +128,8 @@ unsafe extern "C" fn on_call(event: Event, start: *mut u64, api: usize) {
         rccl::on_call(sdk, &event, name);
     }
     if event.phase == Event::ENTER {
-        let (role, is_recording) = (Verb::of(name, "hip").role(), crate::core::link::is_awake());
+        let role = Verb::of(name, "hip").role();
+        let is_recording = crate::core::link::is_awake();
         if let Some(is_on) = role.switches_profiler() {
             thread::switch_profiler(is_on);
         }
@@ -187,11 +189,13 @@ unsafe extern "C" fn add_argument(
             [type_name, name, value].map(|text| bytes(text)),
         )
     };
-    fields
-        .into_iter()
-        .try_for_each(|piece| text.push_field(piece, MAX_FIELD))
-        .is_none()
-        .into()
+    for field in fields {
+        if !text.push_field(field, MAX_FIELD) {
+            // Anything but zero stops the SDK's iteration.
+            return 1;
+        }
+    }
+    0
 }
 
 unsafe extern "C" fn on_runtime(event: Event, _: *mut u64, _: usize) {

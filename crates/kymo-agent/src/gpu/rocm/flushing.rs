@@ -65,14 +65,14 @@ pub fn after_fork_in_child() {
 fn flush_periodically() {
     let Some(sdk) = sdk::loaded() else { return };
     let mut devices = DeviceReader::new();
-    let chosen = config::settings()
-        .device_interval_micros
-        .map(|micros| micros as usize)
-        .map(|micros| micros.div_ceil(1000));
-    let period = devices
-        .as_ref()
-        .map_or(FLUSH_MILLIS, |_| chosen.unwrap_or(READING_MILLIS));
-    let (rest, mut since_reading, mut since_flush) = (period.min(FLUSH_MILLIS), 0, 0);
+    let period = match (&devices, config::settings().device_interval_micros) {
+        (None, _) => FLUSH_MILLIS,
+        (Some(_), None) => READING_MILLIS,
+        (Some(_), Some(micros)) => (micros as usize).div_ceil(1000),
+    };
+    let rest = period.min(FLUSH_MILLIS);
+    let mut since_reading = 0;
+    let mut since_flush = 0;
     while FLUSHER.rest(rest as i64) {
         if FLUSHER.is_catching_up() {
             flush_all(sdk);

@@ -30,14 +30,14 @@ struct Search {
 
 /// A GPU that refuses leaves the others to be sampled.
 pub fn configure(sdk: &Sdk, context: u64, gpus: &[u64]) -> Result<(), Status> {
-    let wish = config::settings().pc_sampling.and_then(|setting| {
+    let setting = config::settings().pc_sampling.and_then(|setting| {
         let (method, interval) = split_at_last(setting, b",")?;
         Some((
             text::parse_number(method)? as u32,
             text::parse_number(interval)? as u64,
         ))
     });
-    let Some((method, interval)) = wish else {
+    let Some((method, interval)) = setting else {
         return Ok(());
     };
     let buffer = super::buffers::create(sdk, context, true)?;
@@ -80,26 +80,25 @@ fn nearest_interval(mode: PcMode, wanted: u64) -> u64 {
     let whole = wanted
         .checked_next_power_of_two()
         .filter(|_| mode.flags & POWER_OF_TWO != 0);
-    whole.unwrap_or(wanted).min(mode.most).max(mode.least)
+    whole.unwrap_or(wanted).min(mode.max).max(mode.min)
 }
 
 unsafe extern "C" fn choose(modes: *const PcMode, count: usize, search: *mut c_void) -> Status {
     // SAFETY: the SDK passes that many, each of the size that it states, and what `configure` gave
     // it.
     unsafe {
-        let (search, size) = (
-            &mut *search.cast::<Search>(),
-            modes
-                .as_ref()
-                .filter(|_| count > 0)
-                .map_or(0, |first| first.size as usize),
-        );
-        let all = (0..count)
-            .filter(|_| size >= size_of::<PcMode>())
-            .map(|index| modes.byte_add(index * size).read());
-        search.found = all
-            .filter(|offered| [0, offered.method].contains(&search.method))
-            .max_by_key(|offered| offered.method == STOCHASTIC);
+        let search = &mut *search.cast::<Search>();
+        search.found = None;
+        if count == 0 || modes.is_null() {
+            return 0;
+        }
+        let size = (*modes).size as usize;
+        if size < size_of::<PcMode>() {
+            return 0;
+        }
+        let offered = (0..count).map(|index| modes.byte_add(index * size).read());
+        let suitable = offered.filter(|mode| search.method == 0 || mode.method == search.method);
+        search.found = suitable.max_by_key(|mode| mode.method == STOCHASTIC);
     }
     0
 }

@@ -89,8 +89,8 @@ pub struct PcMode {
     pub size: u64,
     pub method: u32,
     pub unit: u32,
-    pub least: u64,
-    pub most: u64,
+    pub min: u64,
+    pub max: u64,
     pub flags: u64,
 }
 
@@ -215,16 +215,18 @@ pub fn loaded() -> Option<&'static Sdk> {
     unsafe { LOADED.load(Acquire).as_ref() }
 }
 
+/// Looks up the SDK's functions, and returns them unless one is missing.
+///
 /// # Safety
 /// The SDK in this process has version 1.x.
-pub unsafe fn load(version: u32) -> Option<()> {
+pub unsafe fn load(version: u32) -> Option<&'static Sdk> {
     // SAFETY: a vendor's library stays loaded while it is in use.
     let library = unsafe { loaded_module(b"librocprofiler-sdk.so") }
         .and_then(|(path, _)| libraries::open(&[path], libc::RTLD_LAZY | libc::RTLD_NOLOAD));
     // SAFETY: the caller's promise.
     let sdk = unsafe { functions(library.unwrap_or(libc::RTLD_DEFAULT), version)? };
     LOADED.store(libraries::keep(sdk)?, Release);
-    Some(())
+    loaded()
 }
 
 impl Sdk {
@@ -299,7 +301,6 @@ impl<'a> Record<'a> {
 /// More than HIP has functions.
 pub const MAX_OPERATIONS: usize = 2048;
 
-/// The SDK, and the name of the event's operation.
 /// The SDK, and the name of the operation that an event belongs to.
 pub fn describe(event: &Event) -> Option<(&'static Sdk, &'static [u8])> {
     loaded().map(|sdk| (sdk, sdk.callbacks.operation(event.kind, event.operation)))

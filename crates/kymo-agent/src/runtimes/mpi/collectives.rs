@@ -36,40 +36,45 @@ pub unsafe fn bytes(call: &Call, abi: &Abi, amount: Amount, communicator: Handle
         {
             return 0;
         }
-        let of = |count: i64, datatype: u8| abi.bytes(count, abi.handle(call.word(datatype)));
-        let plain = |argument: u8| of(count(call, argument), argument + 1);
+        // The numbers below are those of arguments, counted from zero, in the standard's signatures.
+        let bytes_of = |count: i64, datatype: u8| abi.bytes(count, abi.handle(call.word(datatype)));
+        let buffer_bytes = |argument: u8| bytes_of(count(call, argument), argument + 1);
         let in_place = |buffer| abi.is_in_place(call.word(buffer));
-        let own = |counts| count_at(call, counts, ask(abi.rank, communicator) as usize);
+        let own_count = |counts| count_at(call, counts, ask(abi.rank, communicator) as usize);
         let peers = || match amount {
             Amount::NeighborAlltoall | Amount::NeighborAlltoallv | Amount::NeighborAlltoallw => {
                 destinations(abi, communicator)
             }
             _ => ask(abi.size, communicator),
         };
-        let each = |counts| (0..peers() as usize).map(move |peer| count_at(call, counts, peer));
+        let all_counts =
+            |counts| (0..peers() as usize).map(move |peer| count_at(call, counts, peer));
+        // In place, the counts and types of the receive buffer stand for those of the send buffer.
         let shift = if in_place(0) { 4 } else { 0 };
         match amount {
             Amount::None => 0,
-            Amount::Count(argument) => plain(argument),
-            Amount::Gather => plain(if in_place(0) { 4 } else { 1 }),
-            Amount::Gatherv if in_place(0) => of(own(4), 6),
-            Amount::Gatherv => plain(1),
-            Amount::Scatter => plain(if in_place(3) { 1 } else { 4 }),
-            Amount::Scatterv if in_place(4) => of(own(1), 3),
-            Amount::Scatterv => plain(5),
+            Amount::Count(argument) => buffer_bytes(argument),
+            Amount::Gather => buffer_bytes(if in_place(0) { 4 } else { 1 }),
+            Amount::Gatherv if in_place(0) => bytes_of(own_count(4), 6),
+            Amount::Gatherv => buffer_bytes(1),
+            Amount::Scatter => buffer_bytes(if in_place(3) { 1 } else { 4 }),
+            Amount::Scatterv if in_place(4) => bytes_of(own_count(1), 3),
+            Amount::Scatterv => buffer_bytes(5),
             Amount::Alltoall | Amount::NeighborAlltoall => {
-                plain(if in_place(0) { 4 } else { 1 }).saturating_mul(peers())
+                buffer_bytes(if in_place(0) { 4 } else { 1 }).saturating_mul(peers())
             }
-            Amount::Alltoallv | Amount::NeighborAlltoallv => of(each(1 + shift).sum(), 3 + shift),
-            Amount::Alltoallw | Amount::NeighborAlltoallw => each(1 + shift)
+            Amount::Alltoallv | Amount::NeighborAlltoallv => {
+                bytes_of(all_counts(1 + shift).sum(), 3 + shift)
+            }
+            Amount::Alltoallw | Amount::NeighborAlltoallw => all_counts(1 + shift)
                 .enumerate()
                 .map(|(peer, count)| {
                     // There is a type for each peer.
                     abi.bytes(count, abi.handle_in(call.word(3 + shift), peer))
                 })
                 .sum(),
-            Amount::ReduceScatter => of(each(2).sum(), 3),
-            Amount::ReduceScatterBlock => plain(2).saturating_mul(peers()),
+            Amount::ReduceScatter => bytes_of(all_counts(2).sum(), 3),
+            Amount::ReduceScatterBlock => buffer_bytes(2).saturating_mul(peers()),
         }
     }
 }

@@ -10,15 +10,17 @@ use super::world;
 use crate::core::text::mix;
 use crate::core::thread;
 
+/// How many ranks one message holds.
 const PIECE: usize = 256;
 
+/// A cache of the handles that the recorder has been told of.
 static KNOWN: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; 4096];
 
 fn entry(handle: Handle) -> Option<&'static AtomicU64> {
     KNOWN.get(mix(0, handle) as usize % KNOWN.len())
 }
 
-/// Returns the handle, which a call has just accepted.
+/// Announces a communicator that a call has just accepted, if it is new. Returns its handle.
 ///
 /// # Safety
 /// `handle` is a valid communicator.
@@ -36,13 +38,15 @@ pub unsafe fn known(abi: &Abi, handle: Handle) -> Handle {
 }
 
 pub fn forget(handle: Handle) {
-    entry(handle).inspect(|slot| _ = slot.compare_exchange(handle, 0, Relaxed, Relaxed));
+    if let Some(slot) = entry(handle) {
+        let _ = slot.compare_exchange(handle, 0, Relaxed, Relaxed);
+    }
 }
 
 /// # Safety
 /// `handle` is a valid communicator, or the null one.
 #[cold]
-pub unsafe fn announce(abi: &Abi, handle: Handle, birth: CommunicatorOrigin) {
+pub unsafe fn announce(abi: &Abi, handle: Handle, origin: CommunicatorOrigin) {
     // SAFETY: MPI gets only that communicator, the world, and their groups.
     unsafe {
         if handle == abi.handles.null_communicator {
@@ -51,24 +55,22 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: CommunicatorOrigin) {
         let Some(world) = world::group(abi) else {
             return;
         };
-        let (birth, group) = if ask(abi.is_between, handle) != 0 {
+        let (origin, group) = if ask(abi.is_between, handle) != 0 {
             (CommunicatorOrigin::Inter, abi.remote_group)
         } else {
-            (birth, abi.group)
+            (origin, abi.group)
         };
         let own = ask(group, handle);
         let size = ask(abi.group_size, own) as usize;
         for first in (0..size).step_by(PIECE) {
-            let (ranks, mut found, count) = (
-                core::array::from_fn::<_, PIECE, _>(|position| (first + position) as i32),
-                [-1; PIECE],
-                PIECE.min(size - first),
-            );
+            let ranks: [i32; PIECE] = core::array::from_fn(|offset| (first + offset) as i32);
+            let mut found = [-1; PIECE];
+            let count = PIECE.min(size - first);
             // Both groups are valid, and both arrays have that many ranks.
             (abi.translate)(own, count as i32, ranks.as_ptr(), world, found.as_mut_ptr());
             let head = kymo_abi::mpi::CommunicatorRanks {
                 handle,
-                origin: birth as u64,
+                origin: origin as u64,
                 size: size as u64,
                 first_rank: first as u64,
             };
@@ -79,6 +81,8 @@ pub unsafe fn announce(abi: &Abi, handle: Handle, birth: CommunicatorOrigin) {
             // The group is ours.
             (abi.free_group)(group);
         }
-        entry(handle).inspect(|slot| slot.store(handle, Relaxed));
+        if let Some(slot) = entry(handle) {
+            slot.store(handle, Relaxed);
+        }
     }
 }

@@ -9,8 +9,9 @@ use super::abi::{Abi, Handle, Status};
 use super::arguments::int_at;
 use crate::runtimes::call::Call;
 
-/// More than this many need the heap.
+/// The copies for more requests than this need the heap.
 const ON_STACK: usize = 32;
+/// The room for one request's handle and status.
 const WORDS_EACH: usize = (size_of::<Handle>() + size_of::<Status>()) / 8;
 
 /// How many of its requests a call completes.
@@ -33,12 +34,13 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
             (call.int(0).max(0) as usize, call.word(1))
         };
         let mut local = MaybeUninit::<[u64; ON_STACK * WORDS_EACH]>::uninit();
-        // It takes a number.
+
         let heap = (count > ON_STACK).then(|| libc::malloc(count * WORDS_EACH * 8));
-        let before = heap.map_or(local.as_mut_ptr().cast::<Handle>(), |memory| memory.cast());
-        if before.is_null() || requests == 0 {
+        let handles = heap.map_or(local.as_mut_ptr().cast::<Handle>(), |memory| memory.cast());
+        if handles.is_null() || requests == 0 {
             return call.run(|_, _| ());
         }
+        // The index of the argument for the statuses. A poll has a flag before it, but for `MPI_Testsome`.
         let status = match which {
             Which::One => 1 + u8::from(is_poll),
             Which::All => 2 + u8::from(is_poll),
@@ -46,9 +48,11 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
             Which::Some => 4,
         };
         // The program has passed that many requests, and there is room for them and their statuses.
-        (0..count).for_each(|index| before.add(index).write(abi.handle_in(requests, index)));
+        for index in 0..count {
+            handles.add(index).write(abi.handle_in(requests, index));
+        }
         if abi.ignores_status(call.word(status)) {
-            call.replace(status, before.wrapping_add(count) as usize);
+            call.replace(status, handles.wrapping_add(count) as usize);
         }
 
         let describe = |call: &Call, result: usize| {
@@ -65,27 +69,25 @@ pub unsafe fn complete(call: &mut Call, abi: &Abi, which: Which, is_poll: bool) 
                     Which::Some => int_at(call.word(3), place) as usize,
                 };
                 // The index is one of those copied, and MPI has filled the status in this place.
-                if let Some(request) = (index < count)
-                    .then(|| *before.add(index))
-                    .filter(|handle| *handle != abi.handles.null_request)
-                {
+                if index < count && *handles.add(index) != abi.handles.null_request {
                     call.tell(CallInfo {
-                        request,
+                        request: *handles.add(index),
                         ..abi.message_in(call.word(status), place, Operation::Complete)
                     });
                 }
             }
         };
         let flag = if which == Which::Some { 2 } else { status - 1 };
-        let result = match is_poll {
-            true => call.poll(
-                |call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0,
-                describe,
-            ),
-            false => call.run(describe),
+        let has_succeeded =
+            |call: &Call, result| result as i32 != 0 || int_at(call.word(flag), 0) != 0;
+        let result = if is_poll {
+            call.poll(has_succeeded, describe)
+        } else {
+            call.run(describe)
         };
-        // It is ours, and no longer used.
-        heap.into_iter().for_each(|memory| libc::free(memory));
+        if let Some(memory) = heap {
+            libc::free(memory);
+        }
         result
     }
 }

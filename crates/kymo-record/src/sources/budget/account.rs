@@ -59,8 +59,8 @@ impl Account {
             self.calls_by_thread.resize(ring + 1, 0);
         }
         self.calls_by_thread[ring] += ended.len() as u64;
-        for lap in ended {
-            *self.calls_by_name.entry(lap.name).or_default() += 1;
+        for region in ended {
+            *self.calls_by_name.entry(region.name).or_default() += 1;
         }
     }
 

@@ -64,8 +64,8 @@ impl Budget {
     /// Charges a program for the calls that have ended in one of its threads' ring buffers.
     pub fn charge(&mut self, image: ImageId, ring: usize, ended: &[RegionDuration]) {
         self.accounts.entry(image).or_default().charge(ring, ended);
-        for lap in ended {
-            self.durations.add(*lap);
+        for region in ended {
+            self.durations.add(*region);
         }
     }
 
@@ -96,8 +96,8 @@ impl Budget {
             }
             // Calls that are still running count too, or a function that has not returned would seem short.
             let mut durations = self.durations.clone();
-            for lap in processes.images().flat_map(|image| image.open_regions(now)) {
-                durations.add(lap);
+            for region in processes.images().flat_map(|image| image.open_regions(now)) {
+                durations.add(region);
             }
             let retired = retire(overspending, &durations, functions, python, part);
             tracing::debug!(
@@ -180,13 +180,13 @@ struct CallTotals {
 }
 
 impl Durations {
-    fn add(&mut self, lap: RegionDuration) {
-        let index = lap.name.index();
+    fn add(&mut self, region: RegionDuration) {
+        let index = region.name.index();
         if self.0.len() <= index {
             self.0.resize(index + 1, CallTotals::default());
         }
-        self.0[index].calls += u64::from(lap.is_call);
-        self.0[index].total_ns += lap.duration.0;
+        self.0[index].calls += u64::from(region.is_call);
+        self.0[index].total_ns += region.duration.0;
     }
 
     fn mean_ns(&self, name: NameId) -> u64 {

@@ -142,7 +142,7 @@ impl Source for CausalSource {
         for step in self.fetched.drain(..) {
             // Once events have stopped, experiments must not fill the disk either.
             if recording.part.stop().is_none() {
-                recording.part.trial_step(step);
+                recording.part.add_causal_entry(step);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kymo_patch::{PatchTarget, Plan};
-use kymo_store::{Category, CoveragePoint, PartWriter};
+use kymo_store::{Category, CoveragePoint, PartWriter, PointHits};
 use rustc_hash::FxHashMap;
 
 use super::hit_counters::HitCounters;
@@ -129,7 +129,10 @@ impl CoverageWriter {
                 let increase = counter.load(Relaxed).saturating_sub(*stored);
                 if increase > 0 {
                     *stored += increase;
-                    hits.push([*first_point + index as u64, increase]);
+                    hits.push(PointHits {
+                        point: *first_point + index as u64,
+                        increase,
+                    });
                 }
             }
         }

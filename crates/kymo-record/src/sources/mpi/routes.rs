@@ -102,7 +102,7 @@ impl Routes {
         &mut self,
         key: RouteKey,
         rank: u32,
-        meetings: &mut SyncPointSelector,
+        sync_points: &mut SyncPointSelector,
     ) -> Option<&mut Route> {
         let direction = usize::from(key.is_sent);
         if self
@@ -112,7 +112,7 @@ impl Routes {
         {
             self.recent[direction] = match self.all.get_index_of(&key) {
                 Some(index) => index,
-                None => self.add(key, rank, meetings)?,
+                None => self.add(key, rank, sync_points)?,
             };
         }
         self.all
@@ -121,11 +121,16 @@ impl Routes {
     }
 
     #[cold]
-    fn add(&mut self, key: RouteKey, rank: u32, meetings: &mut SyncPointSelector) -> Option<usize> {
+    fn add(
+        &mut self,
+        key: RouteKey,
+        rank: u32,
+        sync_points: &mut SyncPointSelector,
+    ) -> Option<usize> {
         if self.all.len() >= MAX_ENTRIES {
             return None;
         }
-        let series = series_of(key, rank, meetings);
+        let series = series_of(key, rank, sync_points);
         let (index, _) = self.all.insert_full(
             key,
             Route {
@@ -141,12 +146,16 @@ impl Routes {
 pub fn series_of(
     key: RouteKey,
     rank: u32,
-    meetings: &mut SyncPointSelector,
+    sync_points: &mut SyncPointSelector,
 ) -> Option<SyncChannelId> {
-    let ends = if key.is_sent {
+    let [from, to] = if key.is_sent {
         [rank, key.peer]
     } else {
         [key.peer, rank]
     };
-    meetings.series(SyncChannel::Messages(ends, key.is_sent))
+    sync_points.series(SyncChannel::Messages {
+        from,
+        to,
+        is_sender: key.is_sent,
+    })
 }

@@ -6,7 +6,9 @@
 
 use kymo_abi::mpi::MpiStarted;
 use kymo_abi::runtime::{CallInfo, Operation};
-use kymo_store::{Gap, Note, PartWriter, PeerMessage, SyncChannel, SyncPointSelector};
+use kymo_store::{
+    Gap, Nanos, Note, PartWriter, PeerMessage, SyncChannel, SyncPointSelector, TimeRange,
+};
 use rustc_hash::FxHashMap;
 
 use super::communicators::{Communicator, Communicators, WORLD_ID};
@@ -83,8 +85,11 @@ struct CallContext<'a> {
 }
 
 impl CallContext<'_> {
-    fn start_and_end(&self) -> [u64; 2] {
-        [self.times.start, self.times.end]
+    fn start_and_end(&self) -> TimeRange {
+        TimeRange {
+            from: Nanos(self.times.start),
+            to: Nanos(self.times.end),
+        }
     }
 }
 
@@ -99,7 +104,7 @@ pub struct MpiTracker {
     posted_receives: u64,
     routes: Routes,
     /// The times of messages and collectives, by which the clocks of different hosts are aligned.
-    meetings: SyncPointSelector,
+    sync_points: SyncPointSelector,
     has_reported_overflow: bool,
     has_reported_missing_status: bool,
 }
@@ -140,7 +145,7 @@ impl MpiTracker {
 
     /// Stores the last times for the alignment of clocks, when the program has ended.
     pub fn finish(mut self, part: &mut PartWriter) {
-        self.meetings.finish(part);
+        self.sync_points.finish(part);
     }
 
     fn track_any(&mut self, detail: CallInfo, call: CallContext) -> Option<Note> {
@@ -175,7 +180,7 @@ impl MpiTracker {
                 // Only a collective that no rank can leave before all have come says anything of their clocks.
                 let is_barrier = detail.tag == 1;
                 if is_barrier && !is_inter {
-                    self.meetings.add(
+                    self.sync_points.add(
                         SyncChannel::Communicator(id),
                         call.start_and_end(),
                         call.part,
@@ -319,7 +324,7 @@ impl MpiTracker {
     #[inline(always)]
     fn route(&mut self, key: Option<RouteKey>) -> Option<&mut Route> {
         let rank = self.started?.rank as u32;
-        self.routes.find(key?, rank, &mut self.meetings)
+        self.routes.find(key?, rank, &mut self.sync_points)
     }
 
     /// Numbers a message that has been sent or received, and returns its note.
@@ -340,18 +345,21 @@ impl MpiTracker {
                 request.number = Some(number);
             }
         };
-        let (number, series) = match (self.routes.find(key, rank, &mut self.meetings), numbering) {
+        let (number, series) = match (
+            self.routes.find(key, rank, &mut self.sync_points),
+            numbering,
+        ) {
             (Some(route), Numbering::Known(number)) => (number, route.series),
             (Some(route), Numbering::After(order)) => {
                 (route.next_number(order, number_earlier), route.series)
             }
             (None, _) => {
                 self.overflow(call.part);
-                (0, series_of(key, rank, &mut self.meetings))
+                (0, series_of(key, rank, &mut self.sync_points))
             }
         };
         if let Some(id) = series {
-            self.meetings.add_to(id, call.start_and_end(), call.part);
+            self.sync_points.add_to(id, call.start_and_end(), call.part);
         }
         let RouteKey {
             is_sent,

@@ -9,8 +9,15 @@ const MAX_DRIFT: f64 = 1e-3;
 /// A drift that explains less than this is taken for noise.
 const NOISE: f64 = 10_000.0;
 
-/// A time on the host's clock, and an offset of that clock.
-pub type Point = [f64; 2];
+/// A message takes at least this long, and rounding must not put its arrival before its sending.
+const MARGIN: f64 = 100.0;
+
+/// An offset of the host's clock, at one time on that clock.
+#[derive(Clone, Copy)]
+pub struct Point {
+    pub time: f64,
+    pub offset: f64,
+}
 
 /// What is known of the offset at different times.
 #[derive(Default)]
@@ -33,121 +40,155 @@ pub struct Line {
     pub conflict: f64,
 }
 
-/// The drift at which a cost with one minimum is least, unless none is nearly as good.
-fn best_drift(cost: impl Fn(f64) -> f64, is_as_good: impl Fn(f64, f64) -> bool) -> f64 {
-    let [mut low, mut high] = [-MAX_DRIFT, MAX_DRIFT];
+/// The offsets at time zero that the bounds allow, at one drift.
+#[derive(Clone, Copy)]
+struct Band {
+    floor: f64,
+    ceiling: f64,
+}
+
+impl Band {
+    /// By how much the bounds contradict each other. It is below zero if they leave room.
+    fn conflict(self) -> f64 {
+        self.floor - self.ceiling
+    }
+}
+
+/// The drift at which `cost` is lowest, by ternary search. The cost must have one minimum.
+fn cheapest_drift(cost: impl Fn(f64) -> f64) -> f64 {
+    let mut low = -MAX_DRIFT;
+    let mut high = MAX_DRIFT;
     for _ in 0..48 {
-        let [left, right] = [low + (high - low) / 3.0, high - (high - low) / 3.0];
-        if cost(left) < cost(right) {
-            high = right
+        let third = (high - low) / 3.0;
+        if cost(low + third) < cost(high - third) {
+            high -= third;
         } else {
-            low = left
+            low += third;
         }
     }
-    if is_as_good(cost(0.0), cost(low)) {
-        0.0
-    } else {
-        low
-    }
+    low
 }
 
 /// The offsets of the points, with the drift taken out.
 fn levelled(points: &[Point], drift: f64) -> impl Iterator<Item = f64> {
     points
         .iter()
-        .map(move |[time, offset]| offset - drift * time)
+        .map(move |point| point.offset - drift * point.time)
 }
 
 impl Evidence {
-    /// The lowest and the highest offset that the bounds allow at this drift.
-    fn band(&self, drift: f64) -> [f64; 2] {
-        [
-            levelled(&self.floors, drift).fold(f64::NEG_INFINITY, f64::max),
-            levelled(&self.ceilings, drift).fold(f64::INFINITY, f64::min),
-        ]
-    }
-
-    fn median_guess(&self, drift: f64) -> f64 {
-        let mut all = Vec::from_iter(levelled(&self.guesses, drift));
-        *all.select_nth_unstable_by(self.guesses.len() / 2, f64::total_cmp)
-            .1
-    }
-
-    /// The farthest that any line within the bounds gets from this one, at time zero or at `end`.
-    fn error(&self, [offset, drift]: [f64; 2], end: f64) -> f64 {
-        let fits = |drift| self.band(drift).is_sorted();
-        let farthest = |mut beyond: f64| {
-            let mut within = drift;
-            for _ in 0..32 {
-                let middle = within.midpoint(beyond);
-                if fits(middle) {
-                    within = middle
-                } else {
-                    beyond = middle
-                }
-            }
-            within
-        };
-        let others = fits(drift).then(|| [-MAX_DRIFT, MAX_DRIFT].map(farthest));
-        let distances = others
-            .into_iter()
-            .flatten()
-            .chain([drift])
-            .flat_map(|other| {
-                self.band(other)
-                    .into_iter()
-                    .flat_map(move |bound| [bound - offset, bound - offset + (other - drift) * end])
-            });
-        distances.map(f64::abs).fold(0.0, f64::max)
-    }
-
-    /// Where the evidence leaves it open, the offset is zero. The clock is needed until `end`.
+    /// Fits the line for a clock that is needed until `end`. Where the evidence leaves the offset open,
+    /// it is zero.
     pub fn fit(&self, end: f64) -> Line {
-        let overlap = |drift| self.band(drift)[0] - self.band(drift)[1];
-        let is_bounded = overlap(0.0).is_finite();
-        let mut drift = if is_bounded {
-            // Where the bounds are far apart, some drift always widens the band a little.
-            best_drift(overlap, |none, best| {
-                none <= best / 2.0 || none <= best + NOISE && (none <= 0.0 || best > 0.0)
-            })
-        } else {
-            0.0
-        };
-        let mut offset = if is_bounded {
-            self.band(drift).iter().sum::<f64>() / 2.0
-        } else {
-            0.0
-        };
-        // A rank that is always late leaves one side of the band far away.
-        if !self.guesses.is_empty() && overlap(drift) < -2.0 * NOISE {
-            let scatter = |drift| {
-                let median = self.median_guess(drift);
-                levelled(&self.guesses, drift)
-                    .map(|guess| (guess - median).abs())
-                    .sum::<f64>()
-                    / self.guesses.len() as f64
-            };
-            let guessed = best_drift(scatter, |none, best| none <= 2.0 * best + NOISE / 2.0);
-            drift = if overlap(guessed) <= 0.0 {
-                guessed
-            } else {
-                drift
-            };
+        let has_both_bounds = self.band(0.0).conflict().is_finite();
+        let mut drift = 0.0;
+        let mut offset = 0.0;
+        if has_both_bounds {
+            drift = self.drift_by_bounds();
+            let band = self.band(drift);
+            offset = (band.floor + band.ceiling) / 2.0;
+        }
+        // A rank that is always late leaves one side of the band far away, so its middle is wrong.
+        let is_band_wide = self.band(drift).conflict() < -2.0 * NOISE;
+        if is_band_wide && !self.guesses.is_empty() {
+            let guessed = self.drift_by_guesses();
+            if self.band(guessed).conflict() <= 0.0 {
+                drift = guessed;
+            }
             offset = self.median_guess(drift);
         }
-        let [floor, ceiling] = self.band(drift);
-        if floor <= ceiling {
-            // A message takes at least this long, and rounding must not undo the order.
-            let margin = ((ceiling - floor) / 2.0).min(100.0);
-            offset = offset.max(floor + margin).min(ceiling - margin);
+        let band = self.band(drift);
+        if band.floor <= band.ceiling {
+            let margin = MARGIN.min((band.ceiling - band.floor) / 2.0);
+            offset = offset.max(band.floor + margin).min(band.ceiling - margin);
         }
-        let error = is_bounded.then(|| self.error([offset, drift], end));
         Line {
             offset,
             drift,
-            error,
-            conflict: (floor - ceiling).max(0.0),
+            error: has_both_bounds.then(|| self.error(offset, drift, end)),
+            conflict: band.conflict().max(0.0),
         }
+    }
+
+    fn band(&self, drift: f64) -> Band {
+        Band {
+            floor: levelled(&self.floors, drift).fold(f64::NEG_INFINITY, f64::max),
+            ceiling: levelled(&self.ceilings, drift).fold(f64::INFINITY, f64::min),
+        }
+    }
+
+    /// The drift that leaves the most room between the bounds, or zero if that is nearly as good.
+    /// Where the bounds are far apart, some drift always widens the band a little.
+    fn drift_by_bounds(&self) -> f64 {
+        let best = cheapest_drift(|drift| self.band(drift).conflict());
+        let with_best = self.band(best).conflict();
+        let without = self.band(0.0).conflict();
+        let leaves_half_the_room = without <= with_best / 2.0;
+        let only_drift_fits = without > 0.0 && with_best <= 0.0;
+        let gains_only_noise = without <= with_best + NOISE && !only_drift_fits;
+        if leaves_half_the_room || gains_only_noise {
+            0.0
+        } else {
+            best
+        }
+    }
+
+    /// The drift at which the guesses scatter least, or zero unless that more than halves their scatter.
+    fn drift_by_guesses(&self) -> f64 {
+        let scatter = |drift| {
+            let median = self.median_guess(drift);
+            let distances = levelled(&self.guesses, drift).map(|guess| (guess - median).abs());
+            distances.sum::<f64>() / self.guesses.len() as f64
+        };
+        let best = cheapest_drift(scatter);
+        if scatter(0.0) <= 2.0 * scatter(best) + NOISE / 2.0 {
+            0.0
+        } else {
+            best
+        }
+    }
+
+    fn median_guess(&self, drift: f64) -> f64 {
+        let mut offsets = Vec::from_iter(levelled(&self.guesses, drift));
+        let (_, median, _) = offsets.select_nth_unstable_by(self.guesses.len() / 2, f64::total_cmp);
+        *median
+    }
+
+    /// The farthest that any line within the bounds gets from the given one, at time zero or at `end`.
+    /// The lines that get farthest have the highest or the lowest drift that fits.
+    fn error(&self, offset: f64, drift: f64, end: f64) -> f64 {
+        let mut drifts = vec![drift];
+        if self.allows(drift) {
+            drifts.push(self.last_allowed_drift(drift, -MAX_DRIFT));
+            drifts.push(self.last_allowed_drift(drift, MAX_DRIFT));
+        }
+        let mut farthest = 0.0f64;
+        for other_drift in drifts {
+            let band = self.band(other_drift);
+            for other_offset in [band.floor, band.ceiling] {
+                let at_zero = other_offset - offset;
+                let at_end = at_zero + (other_drift - drift) * end;
+                farthest = farthest.max(at_zero.abs()).max(at_end.abs());
+            }
+        }
+        farthest
+    }
+
+    fn allows(&self, drift: f64) -> bool {
+        self.band(drift).conflict() <= 0.0
+    }
+
+    /// The drift nearest to `beyond` that the bounds allow, by bisection from one that they do.
+    fn last_allowed_drift(&self, mut allowed: f64, mut beyond: f64) -> f64 {
+        for _ in 0..32 {
+            let middle = allowed.midpoint(beyond);
+            if self.allows(middle) {
+                allowed = middle;
+            } else {
+                beyond = middle;
+            }
+        }
+        allowed
     }
 }
 
@@ -158,11 +199,10 @@ mod tests {
     /// Made-up barriers, a tenth of a second apart, to which the other rank comes this late.
     fn barriers(lateness: f64) -> Evidence {
         let at = |error: f64| {
-            Vec::from_iter(
-                (0..50)
-                    .map(|step| f64::from(step) * 1e8)
-                    .map(|time| [time, 7e6 + 2e-4 * time + error]),
-            )
+            Vec::from_iter((0..50).map(|step| f64::from(step) * 1e8).map(|time| Point {
+                time,
+                offset: 7e6 + 2e-4 * time + error,
+            }))
         };
         Evidence {
             floors: at(-lateness - 2e3),
@@ -183,8 +223,12 @@ mod tests {
     #[test]
     fn the_stated_error_holds_long_before_and_after_the_evidence() {
         for drift in [0.0, 1e-7, -4e-7, 2e-4] {
-            let at =
-                |error: f64| Vec::from_iter([4e9, 5e9].map(|time| [time, drift * time + error]));
+            let at = |error: f64| {
+                Vec::from_iter([4e9, 5e9].map(|time| Point {
+                    time,
+                    offset: drift * time + error,
+                }))
+            };
             let line = Evidence {
                 floors: at(-500.0),
                 ceilings: at(900.0),
@@ -205,7 +249,10 @@ mod tests {
         let at = |error: f64| {
             let point = |step: u32| {
                 let noise = f64::from(step * 7 % 11) * 4e5 + f64::from(step) * 2e4;
-                [9e9 + f64::from(step) * 2e7, error + noise]
+                Point {
+                    time: 9e9 + f64::from(step) * 2e7,
+                    offset: error + noise,
+                }
             };
             Vec::from_iter((0..20).map(point))
         };
@@ -227,7 +274,10 @@ mod tests {
     fn messages_in_one_direction_move_a_clock_only_as_far_as_they_must() {
         let fit = |floor| {
             Evidence {
-                floors: vec![[0.0, floor]],
+                floors: vec![Point {
+                    time: 0.0,
+                    offset: floor,
+                }],
                 ..Evidence::default()
             }
             .fit(0.0)

@@ -12,11 +12,19 @@ const MAX_ENDS: usize = 1 << 20;
 /// A visitor that gathers the ends of messages.
 struct Ends<'a> {
     run: &'a Run,
+    /// The most ends to gather.
     room: usize,
     found: Vec<SyncPoint>,
 }
 
-/// The first of each part. Times are on its own clock.
+/// What [`Ends`] keeps for a thread.
+struct ThreadNotes {
+    rank: Option<u32>,
+    /// The notes on the thread's innermost region.
+    notes: Vec<Note>,
+}
+
+/// The first ends of messages that one recorder has stored, with times on its own clock.
 pub fn of(part: &Part, run: &Run) -> Result<Vec<SyncPoint>> {
     let mut ends = Ends {
         run,
@@ -30,38 +38,34 @@ pub fn of(part: &Part, run: &Run) -> Result<Vec<SyncPoint>> {
 impl Observer for Ends<'_> {}
 
 impl Visitor for Ends<'_> {
-    /// The thread's rank, and the notes on its innermost region.
-    type Thread = (Option<u32>, Vec<Note>);
+    type Thread = ThreadNotes;
     type Frame = ();
 
     fn thread(&mut self, id: ThreadId) -> Self::Thread {
-        (self.run.process_of(id).rank, Vec::new())
+        ThreadNotes {
+            rank: self.run.process_of(id).rank,
+            notes: Vec::new(),
+        }
     }
 
     fn enter(&mut self, _: &mut Self::Thread, (): (), _: NameId, _: Nanos, _: bool) {}
 
-    fn note(&mut self, (_, notes): &mut Self::Thread, (): (), note: Note) {
-        notes.push(note);
+    fn note(&mut self, thread: &mut Self::Thread, (): (), note: Note) {
+        thread.notes.push(note);
     }
 
-    fn exit(&mut self, (rank, notes): &mut Self::Thread, (): (), (): (), region: Region) {
-        for note in notes
-            .drain(..)
-            .take(self.room.saturating_sub(self.found.len()))
-        {
-            let is_sent = matches!(note, Note::Send(_));
-            let (arrived, left) = (
-                is_sent.then_some(region.start.0),
-                (!is_sent).then_some(region.end.0),
-            );
-            self.found.extend(
-                rank.and_then(|rank| note.message_id(rank))
-                    .map(|key| SyncPoint {
-                        key,
-                        arrived: arrived.map(Nanos),
-                        left: left.map(Nanos),
-                    }),
-            );
+    fn exit(&mut self, thread: &mut Self::Thread, (): (), (): (), region: Region) {
+        for note in thread.notes.drain(..) {
+            if self.found.len() < self.room
+                && let Some(key) = thread.rank.and_then(|rank| note.message_id(rank))
+            {
+                let is_sent = matches!(note, Note::Send(_));
+                self.found.push(SyncPoint {
+                    key,
+                    arrived: is_sent.then_some(region.start),
+                    left: (!is_sent).then_some(region.end),
+                });
+            }
         }
     }
 

@@ -5,43 +5,42 @@
 
 mod fit;
 mod messages;
+mod refinement;
 mod selection;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use fit::Evidence;
 pub use selection::{SyncChannel, SyncChannelId, SyncPointSelector};
 
-use crate::{Anchor, Nanos, Result, Run, fingerprint, varint};
+use crate::{Anchor, Gap, Nanos, Result, Run, TimeRange, TimeRangeSet, fingerprint, varint};
 
-/// One rank's side of something that no rank left before the others had arrived.
+/// One rank's side of a message or collective, which no rank left before the others had arrived.
 #[derive(Clone, Copy, Debug)]
 pub struct SyncPoint {
     /// What identifies the sync point on all its ranks.
     pub key: u64,
-    /// `None` for the receiver of a message.
+    /// When the rank entered the call. `None` for the receiver of a message.
     pub arrived: Option<Nanos>,
-    /// `None` for its sender.
+    /// When the rank left the call. `None` for the sender of a message.
     pub left: Option<Nanos>,
 }
 
 impl SyncPoint {
+    /// The numbers that are stored. Zero stands for no time.
     pub(crate) fn numbers(self) -> [u64; 3] {
         [
             self.key,
-            self.arrived.map(u64::from).unwrap_or(0),
-            self.left.map(u64::from).unwrap_or(0),
+            self.arrived.unwrap_or_default().0,
+            self.left.unwrap_or_default().0,
         ]
     }
 
     pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Self> {
-        let key = varint::take(bytes)?;
-        let [arrived, left] = [varint::take(bytes)?, varint::take(bytes)?]
-            .map(|stored| Some(stored).filter(|ticks| *ticks != 0));
+        let time = |stored: u64| (stored != 0).then_some(Nanos(stored));
         Some(Self {
-            key,
-            arrived: arrived.map(Nanos),
-            left: left.map(Nanos),
+            key: varint::take(bytes)?,
+            arrived: time(varint::take(bytes)?),
+            left: time(varint::take(bytes)?),
         })
     }
 }
@@ -66,259 +65,174 @@ pub struct Alignment {
     pub error_ns: Option<Nanos>,
     /// What is added to a time at `origin`.
     pub offset_ns: i64,
-    /// And for each nanosecond after that.
+    /// What is added for each nanosecond after `origin`.
     pub drift: f64,
-    origin: u64,
+    /// When the host's recording began, on its own clock.
+    origin: Nanos,
 }
 
 impl Alignment {
+    /// Whether the host's times differ from the run's.
     pub(crate) fn moves(&self) -> bool {
         self.offset_ns != 0 || self.drift != 0.0
     }
 
     /// The run's time for one of the host's.
-    pub fn run_time(&self, Nanos(own): Nanos) -> Nanos {
-        let drifted = (own.wrapping_sub(self.origin) as i64 as f64 * self.drift) as i64;
-        Nanos(own.saturating_add_signed(self.offset_ns.saturating_add(drifted)))
+    pub fn run_time(&self, own: Nanos) -> Nanos {
+        let since_origin = own.0.wrapping_sub(self.origin.0) as i64;
+        let drifted = (since_origin as f64 * self.drift) as i64;
+        Nanos(
+            own.0
+                .saturating_add_signed(self.offset_ns.saturating_add(drifted)),
+        )
     }
 
-    pub(crate) fn own_time(&self, time: u64) -> u64 {
-        if time == 0 || time == u64::MAX {
+    /// The host's time for one of the run's. The two ends of all time stay as they are.
+    pub(crate) fn own_time(&self, time: Nanos) -> Nanos {
+        if time == Nanos::ZERO || time == Nanos::MAX {
             return time;
         }
-        let near = time.saturating_sub_signed(self.offset_ns);
-        near.saturating_add_signed(time.wrapping_sub(self.run_time(Nanos(near)).0) as i64)
+        // The drift is tiny, so one correction of the estimate without it is enough.
+        let estimate = time.0.saturating_sub_signed(self.offset_ns);
+        let miss = time.0.wrapping_sub(self.run_time(Nanos(estimate)).0) as i64;
+        Nanos(estimate.saturating_add_signed(miss))
     }
 }
 
-/// Each rank's side of each sync point, with its host, by the sync point's key.
-type Sides = BTreeMap<u64, Vec<(usize, SyncPoint)>>;
+/// One rank's side of a sync point, with the index of its host.
+#[derive(Clone, Copy)]
+pub struct Side {
+    host: usize,
+    point: SyncPoint,
+}
+
+/// All sides of each sync point, by a key that holds across jobs.
+type Sides = BTreeMap<u64, Vec<Side>>;
+
+/// Clocks that contradict each other by less than this are not worth telling the user of.
+const MIN_CONFLICT_NS: f64 = 1e3;
 
 impl Run {
     /// The few sync points that the catalogs hold, and if `with_messages` also every message, which
     /// takes a pass over the events.
     pub(crate) fn all_sync_points(&self, with_messages: bool) -> Result<Sides> {
         let mut all = Sides::new();
-        for part in self.parts.iter().filter(|_| self.hosts.len() > 1) {
-            let (Some(host), job) = (part.ids.host, part.job()) else {
-                continue;
-            };
-            let mut add = |point: SyncPoint| {
-                all.entry(fingerprint(&[job, point.key]))
-                    .or_default()
-                    .push((host, point))
-            };
-            part.meetings.iter().copied().for_each(&mut add);
+        if self.hosts.len() < 2 {
+            return Ok(all);
+        }
+        for part in &self.parts {
+            let Some(host) = part.ids.host else { continue };
+            let mut points = part.sync_points.clone();
             if with_messages {
-                messages::of(part, self)?.into_iter().for_each(add);
+                points.extend(messages::of(part, self)?);
+            }
+            for point in points {
+                let key = fingerprint(&[part.job(), point.key]);
+                all.entry(key).or_default().push(Side { host, point });
             }
         }
         Ok(all)
     }
 
     /// Finds each host's alignment, and moves the definitions' times to the run's clock.
-    pub(crate) fn align(&mut self, meetings: Sides) {
+    pub(crate) fn align(&mut self, sides: Sides) {
+        let mut clocks = self.alignments_by_wall_clock();
+        let mut ends = vec![Nanos::ZERO; clocks.len()];
+        for process in &self.processes {
+            ends[process.host] = ends[process.host].max(process.end.unwrap_or_default());
+        }
+        let mut sync_points = Vec::from_iter(sides.into_values());
+        sync_points.retain(|sides| sides.iter().any(|side| side.host != sides[0].host));
+        let conflict_ns = refinement::refine(&mut clocks, &ends, &sync_points);
+        if conflict_ns >= MIN_CONFLICT_NS {
+            let text = format!(
+                "The hosts' clocks cannot be aligned exactly, so some messages seem to arrive up to {:.0} µs before \
+                 they were sent. A clock has jumped or changed its rate: read a shorter run",
+                conflict_ns / 1e3
+            );
+            self.gaps.push(Gap::new("clock_conflict", text));
+        }
+        self.alignments = clocks;
+        self.move_lifetimes();
+        self.move_times_of_parts();
+    }
+
+    /// Aligns each host with the first by their times of day.
+    fn alignments_by_wall_clock(&self) -> Vec<Alignment> {
         let anchor_of = |host| {
-            self.parts
-                .iter()
-                .find(|part| part.ids.host == Some(host))
-                .map_or(Anchor::default(), |part| part.anchor)
+            let part = self.parts.iter().find(|part| part.ids.host == Some(host));
+            part.map_or(Anchor::default(), |part| part.anchor)
         };
-        let (to_wall, first) = (
-            |anchor: Anchor| anchor.wall.wrapping_sub(anchor.time.0),
-            anchor_of(0),
-        );
-        let by_wall = |host| {
-            let (own, basis) = (
-                anchor_of(host),
-                if host == 0 {
+        let wall_offset = |anchor: Anchor| anchor.wall.wrapping_sub(anchor.time.0);
+        let reference = wall_offset(anchor_of(0));
+        let mut clocks = Vec::new();
+        for host in 0..self.hosts.len() {
+            let anchor = anchor_of(host);
+            let is_reference = host == 0;
+            clocks.push(Alignment {
+                basis: if is_reference {
                     Basis::Reference
                 } else {
                     Basis::WallTime
                 },
-            );
-            let offset_ns = to_wall(own).wrapping_sub(to_wall(first)) as i64;
-            Alignment {
-                basis,
-                error_ns: (host == 0).then_some(0).map(Nanos),
-                offset_ns,
+                error_ns: is_reference.then_some(Nanos::ZERO),
+                offset_ns: wall_offset(anchor).wrapping_sub(reference) as i64,
                 drift: 0.0,
-                origin: own.time.0,
-            }
-        };
-        let mut clocks = Vec::from_iter((0..self.hosts.len()).map(by_wall));
-        let mut ends = vec![0; clocks.len()];
-        self.processes.iter().for_each(|process| {
-            ends[process.host] = process
-                .end
-                .map(u64::from)
-                .unwrap_or(0)
-                .max(ends[process.host])
-        });
-        let conflict = refine(
-            &mut clocks,
-            &ends,
-            meetings
-                .into_values()
-                .filter(|sides| sides.iter().any(|side| side.0 != sides[0].0))
-                .collect(),
-        );
-        if conflict >= 1e3 {
-            self.gaps.push(crate::Gap::new("clock_conflict", format!(
-                "The hosts' clocks cannot be aligned exactly, so some messages seem to arrive up to {:.0} µs before \
-                 they were sent. A clock has jumped or changed its rate: read a shorter run",
-                conflict / 1e3)));
+                origin: anchor.time,
+            });
         }
+        clocks
+    }
+
+    /// Moves the starts and ends of processes and threads to the run's clock.
+    fn move_lifetimes(&mut self) {
         for process in &mut self.processes {
-            process
-                .end
-                .iter_mut()
-                .chain([&mut process.start])
-                .for_each(|time| *time = clocks[process.host].run_time(*time));
+            let clock = &self.alignments[process.host];
+            process.start = clock.run_time(process.start);
+            process.end = process.end.map(|end| clock.run_time(end));
         }
         for thread in &mut self.threads {
-            let clock = clocks[self.processes[thread.process.index()].host];
-            thread
-                .end
-                .iter_mut()
-                .chain([&mut thread.start])
-                .for_each(|time| *time = clock.run_time(*time));
+            let clock = &self.alignments[self.processes[thread.process.index()].host];
+            thread.start = clock.run_time(thread.start);
+            thread.end = thread.end.map(|end| clock.run_time(end));
         }
-        let (mut starts, has_windows) = (
-            Vec::new(),
-            self.parts.iter().any(|part| part.windows().is_some()),
-        );
-        for (part, clock) in self
-            .parts
-            .iter()
-            .filter_map(|part| Some((part, clocks[part.ids.host?])))
-        {
+    }
+
+    /// Gathers, on the run's clock, when each recorder started, gave up functions and was recording.
+    fn move_times_of_parts(&mut self) {
+        let has_windows = self.parts.iter().any(|part| part.windows().is_some());
+        let mut starts = Vec::new();
+        let mut windows = Vec::new();
+        for part in &self.parts {
+            let Some(host) = part.ids.host else { continue };
+            let clock = &self.alignments[host];
             starts.push(Anchor {
                 time: clock.run_time(part.anchor.time),
                 ..part.anchor
             });
-            self.unpatched
-                .extend(part.unpatched.iter().map(|unpatched| crate::Unpatched {
-                    time: clock.run_time(unpatched.time),
-                    ..*unpatched
-                }));
-            if has_windows {
-                let own = part.windows().unwrap_or(vec![crate::TimeRange {
-                    from: part.anchor.time,
-                    to: Nanos::MAX,
-                }]);
-                let moved = |time| {
-                    if time == u64::MAX {
-                        time
-                    } else {
-                        clock.run_time(Nanos(time)).0
-                    }
-                };
-                self.windows
-                    .get_or_insert_default()
-                    .extend(own.into_iter().map(|range| crate::TimeRange {
-                        from: Nanos(moved(range.from.0)),
-                        to: Nanos(moved(range.to.0)),
-                    }));
+            for mut unpatched in part.unpatched.iter().copied() {
+                unpatched.time = clock.run_time(unpatched.time);
+                self.unpatched.push(unpatched);
+            }
+            let whole = TimeRange {
+                from: part.anchor.time,
+                to: Nanos::MAX,
+            };
+            for mut window in part.windows().unwrap_or(vec![whole]) {
+                window.from = clock.run_time(window.from);
+                if window.to != Nanos::MAX {
+                    window.to = clock.run_time(window.to);
+                }
+                windows.push(window);
             }
         }
         self.start = starts
             .into_iter()
-            .min_by_key(|start| start.time.0)
+            .min_by_key(|start| start.time)
             .unwrap_or_default();
-        self.alignments = clocks;
-        self.recorded = self.windows.clone().map(crate::TimeRangeSet::new);
-    }
-}
-
-/// Aligns host after host with those before it. Returns the worst contradiction.
-fn refine(clocks: &mut [Alignment], ends: &[u64], meetings: Vec<Vec<(usize, SyncPoint)>>) -> f64 {
-    let mut by_host = vec![Vec::new(); clocks.len()];
-    for (index, sides) in meetings.iter().enumerate() {
-        sides
-            .iter()
-            .for_each(|(host, side)| by_host[*host].push((index, *side)));
-    }
-    // Of each meeting's aligned sides: the last arrival, the first departure, and their error.
-    let mut known: Vec<Option<(SyncPoint, Option<u64>)>> = vec![None; meetings.len()];
-    let (mut left, mut near, mut conflict) = (
-        BTreeSet::from_iter(0..clocks.len()),
-        BTreeSet::new(),
-        0.0f64,
-    );
-    while let Some(host) = near.pop_first().or(left.first().copied()) {
-        left.remove(&host);
-        let (clock, mut evidence, mut inherited) = (&mut clocks[host], Evidence::default(), None);
-        for (own, (others, error)) in by_host[host]
-            .iter()
-            .filter_map(|(index, own)| Some((own, known[*index]?)))
-        {
-            let point = |own: Option<u64>, other: Option<u64>| {
-                Some(
-                    [
-                        own?.wrapping_sub(clock.origin),
-                        other?.wrapping_sub(clock.run_time(Nanos(own?)).0),
-                    ]
-                    .map(|time| time as i64 as f64),
-                )
-            };
-            evidence.floors.extend(point(
-                own.left.map(u64::from),
-                others.arrived.map(u64::from),
-            ));
-            evidence.ceilings.extend(point(
-                own.arrived.map(u64::from),
-                others.left.map(u64::from),
-            ));
-            evidence
-                .guesses
-                .extend(point(own.left.map(u64::from), others.left.map(u64::from)));
-            inherited = inherited.into_iter().chain(error).min();
-        }
-        if !(evidence.floors.is_empty() && evidence.ceilings.is_empty()) {
-            let last = by_host[host]
-                .iter()
-                .filter_map(|(_, point)| point.left.map(u64::from))
-                .fold(ends[host], u64::max);
-            let line = evidence.fit(last.saturating_sub(clock.origin) as f64);
-            let error_ns = line
-                .error
-                .zip(inherited)
-                .map(|(own, inherited)| own as u64 + inherited);
-            let offset_ns = clock.offset_ns.saturating_add(line.offset as i64);
-            *clock = Alignment {
-                basis: Basis::Communication,
-                error_ns: error_ns.map(Nanos),
-                offset_ns,
-                drift: line.drift,
-                ..*clock
-            };
-            conflict = conflict.max(line.conflict);
-        }
-        for (index, own) in &by_host[host] {
-            let [arrived, departed] = [own.arrived.map(u64::from), own.left.map(u64::from)]
-                .map(|time| time.map(|own| clock.run_time(Nanos(own)).0));
-            let (all, _) = known[*index].get_or_insert_with(|| {
-                near.extend(
-                    meetings[*index]
-                        .iter()
-                        .map(|side| side.0)
-                        .filter(|other| left.contains(other)),
-                );
-                (
-                    SyncPoint {
-                        key: 0,
-                        arrived: arrived.map(Nanos),
-                        left: departed.map(Nanos),
-                    },
-                    clock.error_ns.map(u64::from),
-                )
-            });
-            (all.arrived, all.left) = (
-                all.arrived.max(arrived.map(Nanos)),
-                all.left.into_iter().chain(departed.map(Nanos)).min(),
-            );
+        if has_windows {
+            self.recorded = Some(TimeRangeSet::new(windows.clone()));
+            self.windows = Some(windows);
         }
     }
-    conflict
 }

@@ -5,18 +5,26 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Nanos, PartWriter, SyncPoint, fingerprint};
+use crate::{PartWriter, SyncPoint, TimeRange, fingerprint};
 
-/// Two to the power of this are chosen for each doubling of the count.
+/// Each doubling of a channel's count adds two to the power of this many sync points.
 const DENSITY: u32 = 3;
+/// How many of a channel's last messages are chosen too.
 const LAST: usize = 8;
 const MAX_CHANNELS: usize = 64;
 
-/// A series that two or more ranks count alike.
+/// A series of messages or collectives that two or more ranks number alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SyncChannel {
-    /// MPI's messages, with the sender and the receiver, and whether this is the sender's side.
-    Messages([u32; 2], bool),
+    /// MPI's messages from one rank to another.
+    Messages {
+        /// The sender's rank.
+        from: u32,
+        /// The receiver's rank.
+        to: u32,
+        /// Whether this is the sender's side.
+        is_sender: bool,
+    },
     /// The collectives of an MPI communicator.
     Communicator(u32),
     /// The kernels of collectives. The number stands for their communicator.
@@ -31,11 +39,11 @@ pub enum SyncChannel {
 }
 
 /// The times of one message or collective, with its number in its channel.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Numbered {
-    /// The number, from 1. Zero marks an unused slot.
+    /// The number, from 1.
     number: u64,
-    times: [u64; 2],
+    times: TimeRange,
 }
 
 /// What has been seen of one channel.
@@ -43,7 +51,7 @@ struct Series {
     channel: SyncChannel,
     count: u64,
     /// The last ones, by `count` modulo its length.
-    last: [Numbered; LAST],
+    last: [Option<Numbered>; LAST],
 }
 
 /// A channel that has been looked up, which spares each message the search.
@@ -57,30 +65,27 @@ pub struct SyncPointSelector {
     all: Vec<Series>,
 }
 
+/// Whether to store the message with this number: all up to 16, every second up to 32, and so on.
 fn is_chosen(number: u64) -> bool {
     number.trailing_zeros() + DENSITY >= number.ilog2()
 }
 
-fn meeting(
-    channel: SyncChannel,
-    Numbered {
-        number,
-        times: [start, end],
-    }: Numbered,
-) -> SyncPoint {
-    let (words, is_sender) = match channel {
-        SyncChannel::Messages([from, to], is_sender) => {
-            ([0, from.into(), to.into()], Some(is_sender))
-        }
+fn sync_point(channel: SyncChannel, message: Numbered) -> SyncPoint {
+    // These three numbers identify the channel alike on all its ranks.
+    let (identity, is_sender) = match channel {
+        SyncChannel::Messages {
+            from,
+            to,
+            is_sender,
+        } => ([0, from.into(), to.into()], Some(is_sender)),
         SyncChannel::Communicator(id) => ([1, id.into(), 0], None),
         SyncChannel::GpuCollectives(id) => ([2, id, 0], None),
         SyncChannel::GpuMessages { route, is_sender } => ([3, route, 0], Some(is_sender)),
     };
-    let key = fingerprint(&[fingerprint(&words), number]);
     SyncPoint {
-        key,
-        arrived: (is_sender != Some(false)).then_some(start).map(Nanos),
-        left: (is_sender != Some(true)).then_some(end).map(Nanos),
+        key: fingerprint(&[fingerprint(&identity), message.number]),
+        arrived: (is_sender != Some(false)).then_some(message.times.from),
+        left: (is_sender != Some(true)).then_some(message.times.to),
     }
 }
 
@@ -88,9 +93,9 @@ impl Series {
     #[inline(always)]
     fn add(&mut self, next: Numbered, part: &mut PartWriter) {
         self.count += 1;
-        self.last[self.count as usize % LAST] = next;
+        self.last[self.count as usize % LAST] = Some(next);
         if is_chosen(next.number) {
-            part.meeting(meeting(self.channel, next));
+            part.add_sync_point(sync_point(self.channel, next));
         }
     }
 }
@@ -112,7 +117,7 @@ impl SyncPointSelector {
     }
 
     /// Takes the start and the end of the next one of a channel that misses none.
-    pub fn add(&mut self, channel: SyncChannel, times: [u64; 2], part: &mut PartWriter) {
+    pub fn add(&mut self, channel: SyncChannel, times: TimeRange, part: &mut PartWriter) {
         if let Some(id) = self.series(channel) {
             self.add_to(id, times, part);
         }
@@ -123,7 +128,7 @@ impl SyncPointSelector {
     pub fn add_to(
         &mut self,
         SyncChannelId(id): SyncChannelId,
-        times: [u64; 2],
+        times: TimeRange,
         part: &mut PartWriter,
     ) {
         if let Some(series) = self.all.get_mut(id as usize) {
@@ -142,7 +147,7 @@ impl SyncPointSelector {
         &mut self,
         channel: SyncChannel,
         number: u64,
-        times: [u64; 2],
+        times: TimeRange,
         part: &mut PartWriter,
     ) {
         if let Some(SyncChannelId(id)) = self.series(channel).filter(|_| number > 0) {
@@ -153,11 +158,10 @@ impl SyncPointSelector {
     /// Stores the last ones of each channel, which bound a clock's drift best.
     pub fn finish(&mut self, part: &mut PartWriter) {
         for Series { channel, last, .. } in std::mem::take(self).all {
-            for one in last
-                .into_iter()
-                .filter(|one| one.number > 0 && !is_chosen(one.number))
-            {
-                part.meeting(meeting(channel, one));
+            for message in last.into_iter().flatten() {
+                if !is_chosen(message.number) {
+                    part.add_sync_point(sync_point(channel, message));
+                }
             }
         }
     }

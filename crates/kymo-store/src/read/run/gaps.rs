@@ -29,9 +29,10 @@ impl Run {
             for (file, stretches) in part.damage.files().iter() {
                 let bytes: u64 = stretches.iter().map(|(start, end)| end - start).sum();
                 let first = stretches.keys().next().copied().unwrap_or_default();
-                let effect = match *file == file_names::catalog(&part.folder) {
-                    true => "What was defined there is missing, or stands as [damaged …]",
-                    false => "The events there are missing",
+                let effect = if *file == file_names::catalog(&part.folder) {
+                    "What was defined there is missing, or stands as [damaged …]"
+                } else {
+                    "The events there are missing"
                 };
                 gaps.push(crate::Gap::new("damaged_file", format!(
                     "{} is damaged: {bytes} bytes in {} place(s) are skipped, the first at byte \

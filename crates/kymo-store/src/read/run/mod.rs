@@ -1,6 +1,7 @@
 //! [`Run`]: a stored recording that has been opened, with all that its parts define.
 
 mod catalogs;
+mod definitions;
 mod gaps;
 
 use std::path::{Path, PathBuf};
@@ -89,11 +90,14 @@ impl Run {
 
     /// Opens runs as one, with no more work than `purpose` needs.
     pub fn open_for(paths: &[impl AsRef<Path>], purpose: Purpose) -> Result<Self> {
-        let (mut seen, mut folders) = (FxHashSet::default(), Vec::new());
+        let mut seen = FxHashSet::default();
+        let mut folders = Vec::new();
         for path in paths.iter().map(AsRef::as_ref) {
             for folder in directory::parts_of_run(path)? {
                 let real = folder.canonicalize().map_err(Error::unreadable(&folder))?;
-                folders.extend(seen.insert(real).then_some(folder));
+                if seen.insert(real) {
+                    folders.push(folder);
+                }
             }
         }
         let copies = copies::leave_out_copies(&mut folders);
@@ -110,38 +114,33 @@ impl Run {
     }
 
     fn of_parts(folders: &[PathBuf], purpose: Purpose) -> Result<Self> {
-        let (mut run, mut names) = (
-            Self {
-                is_outline: purpose == Purpose::Outline,
-                ..Self::default()
-            },
-            FxHashMap::default(),
-        );
-        folders
-            .iter()
-            .try_for_each(|folder| run.add_part(folder, &mut names))?;
+        let mut run = Self {
+            is_outline: purpose == Purpose::Outline,
+            ..Self::default()
+        };
+        for folder in folders {
+            run.add_part(folder)?;
+        }
         run.align(run.all_sync_points(purpose == Purpose::Timeline)?);
         run.note_absent_ranks();
-        run.name_bare_locations(&mut names);
+        run.name_bare_locations();
         run.tell_names_apart();
         if !run.is_complete() {
             let gap = "The run is cut: a recorder is still running or was killed, or a copy is \
                        partial. It is read as far as it goes";
             run.gaps.insert(0, Gap::new("run_cut", gap));
         }
-        let chosen = Vec::from_iter(
-            run.parts
-                .iter()
-                .map(|part| part.launch.clone().and_then(|launch| launch.chosen)),
-        );
-        run.keep(|part, process| {
-            process
-                .rank
-                .zip(chosen[part].as_ref())
-                .is_none_or(|(rank, chosen)| chosen.contains(rank))
-        });
-        run.name_ids = names;
+        run.keep_chosen_ranks();
         Ok(run)
+    }
+
+    /// Leaves out the ranks that the user did not ask to record.
+    fn keep_chosen_ranks(&mut self) {
+        let chosen = Vec::from_iter(self.parts.iter().map(|part| part.chosen_ranks().cloned()));
+        self.keep(|part, process| match (process.rank, &chosen[part]) {
+            (Some(rank), Some(chosen)) => chosen.contains(rank),
+            _ => true,
+        });
     }
 
     /// The id of a name, which is added if it is new.
@@ -186,20 +185,12 @@ impl Run {
     }
 
     /// How much of this time was both recorded and read, of one process or of any.
-    pub fn seen_between(
-        &self,
-        process: Option<ProcessId>,
-        Nanos(from): Nanos,
-        Nanos(to): Nanos,
-    ) -> Nanos {
-        let seen = self
-            .within
-            .as_ref()
-            .map(|filter| filter.of(process))
-            .or(self.recorded.as_ref());
-        seen.map_or(Nanos(to.saturating_sub(from)), |stretches| {
-            Nanos(stretches.overlap(Nanos(from), Nanos(to)).0)
-        })
+    pub fn seen_between(&self, process: Option<ProcessId>, from: Nanos, to: Nanos) -> Nanos {
+        match (&self.within, &self.recorded) {
+            (Some(filter), _) => filter.of(process).overlap(from, to),
+            (None, Some(recorded)) => recorded.overlap(from, to),
+            (None, None) => to.saturating_sub(from),
+        }
     }
 
     /// For each category of regions that has any, the median of the processes' measurements.
@@ -272,7 +263,7 @@ impl Run {
     }
 
     /// Gives a frame to each location that has none: a marker, or code without symbols.
-    fn name_bare_locations(&mut self, known: &mut FxHashMap<Name, NameId>) {
+    fn name_bare_locations(&mut self) {
         for location in self
             .stacks
             .locations
@@ -284,7 +275,11 @@ impl Run {
                 0 => module.clone(),
                 address => format!("{}+{address:#x}", file_name(module)),
             };
-            let function = intern(Name::new(Category::Symbol, text), &mut self.names, known);
+            let function = intern(
+                Name::new(Category::Symbol, text),
+                &mut self.names,
+                &mut self.name_ids,
+            );
             location.frames = vec![Frame {
                 kind: FrameKind::Native,
                 function,
@@ -295,11 +290,8 @@ impl Run {
     }
 }
 
-pub(crate) fn intern(
-    name: Name,
-    all: &mut Vec<Name>,
-    known: &mut FxHashMap<Name, NameId>,
-) -> NameId {
+/// The id of `name` among `all` names, to which it is added if it is new.
+fn intern(name: Name, all: &mut Vec<Name>, known: &mut FxHashMap<Name, NameId>) -> NameId {
     *known.entry(name).or_insert_with_key(|name| {
         all.push(name.clone());
         NameId::from_index(all.len() - 1)

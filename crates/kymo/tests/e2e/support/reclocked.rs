@@ -11,11 +11,19 @@ struct Copier<F> {
     clock: F,
 }
 
-/// Only regions and meetings are copied. The host's time of day is wrong by as much as its clock.
+/// Only regions and sync_points are copied. The host's time of day is wrong by as much as its clock.
 pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
     let source = Run::open_part(part).unwrap();
     let (own, launch) = (&source.parts[0], source.parts[0].launch.clone().unwrap());
-    let destination = Destination::joining(run, (launch.id, rank), false).unwrap();
+    let destination = Destination::joining(
+        run,
+        kymo_store::LaunchRank {
+            launch: launch.id,
+            rank,
+        },
+        false,
+    )
+    .unwrap();
     let Anchor {
         time: Nanos(time),
         wall,
@@ -48,8 +56,8 @@ pub fn reclock(part: &Path, run: &Path, rank: u32, clock: impl Fn(u64) -> u64) {
         };
         RegionStream::new(part.add_thread(&thread), thread.start)
     }));
-    for it in &own.meetings {
-        part.meeting(SyncPoint {
+    for it in &own.sync_points {
+        part.add_sync_point(SyncPoint {
             arrived: it.arrived.map(u64::from).map(&clock).map(Nanos),
             left: it.left.map(u64::from).map(&clock).map(Nanos),
             ..*it

@@ -15,11 +15,12 @@ use crate::support::guarded::Guarded;
 
 const USUAL_MICROS: usize = 100;
 const HARDWARE_BYTES: usize = 128 << 20;
-/// What does not fit the image is lost, so it has room for three seconds, as far as memory allows.
+/// CUPTI decodes samples into a buffer that it calls an *image*. What does not fit is lost, so it
+/// has room for three seconds, as far as memory allows.
 const MAX_IMAGE_SAMPLES: usize = 1 << 15;
 const MAX_IMAGE_BYTES: usize = 256 << 20;
 const TRIAL_SAMPLES: usize = 1024;
-/// Clearing it takes long, and is put off until this part of it is used.
+/// Clearing the image takes long, and is put off until one part in this many is used.
 const USED_PART: usize = 8;
 const IMAGE_IS_FULL: u32 = 1;
 const BY_CYCLES: usize = 0;
@@ -49,9 +50,9 @@ pub fn start(profiler: &Profiler, ordinal: u32) -> Result<()> {
     let sampler = unsafe {
         Sampler::start(profiler, metrics, handle).inspect_err(|_| disable(profiler, handle))?
     };
-    SAMPLERS
-        .get(ordinal as usize)
-        .and_then(|slot| slot.with(|held| *held = Some(sampler)));
+    if let Some(slot) = SAMPLERS.get(ordinal as usize) {
+        slot.with(|held| *held = Some(sampler));
+    }
     Ok(())
 }
 
@@ -87,12 +88,10 @@ impl Sampler {
     /// # Safety
     /// `handle` is a sampler of CUPTI's that is enabled.
     unsafe fn start(profiler: &Profiler, metrics: Metrics, handle: usize) -> Result<Self> {
-        let nanoseconds = 1000
-            * config::settings()
-                .device_interval_micros
-                .map(|micros| micros as usize)
-                .unwrap_or(USUAL_MICROS);
-        let (setup, [names, count]) = (&metrics.configuration, metrics.list());
+        let micros = config::settings().device_interval_micros;
+        let nanoseconds = 1000 * micros.map_or(USUAL_MICROS, |micros| micros as usize);
+        let setup = &metrics.configuration;
+        let [names, count] = metrics.list();
         // SAFETY: each memory is passed with its size, and stays until sampling is disabled.
         unsafe {
             let configure = |trigger| {
@@ -145,19 +144,22 @@ impl Sampler {
     fn forward(&mut self, profiler: &Profiler, ordinal: usize) -> Result<()> {
         let Memory { address, bytes } = self.image;
         // SAFETY: the image is passed with its size.
-        let ([.., ending], [.., samples]) = unsafe {
-            (
-                profiler.call(
-                    Function::PmSamplingDecodeData,
-                    [self.handle, address, bytes, 0],
-                )?,
-                profiler.call(
-                    Function::PmSamplingGetCounterDataInfo,
-                    [address, bytes, 0, 0, 0],
-                )?,
+        let [.., ending] = unsafe {
+            profiler.call(
+                Function::PmSamplingDecodeData,
+                [self.handle, address, bytes, 0],
             )
-        };
-        if (ending >> 32) as u8 != 0 || ending as u32 == IMAGE_IS_FULL || samples >= self.room {
+        }?;
+        // SAFETY: the image is passed with its size.
+        let [.., samples] = unsafe {
+            profiler.call(
+                Function::PmSamplingGetCounterDataInfo,
+                [address, bytes, 0, 0, 0],
+            )
+        }?;
+        // The last word holds why decoding has stopped, and above that whether the hardware's buffer overflowed.
+        let has_overflowed = (ending >> 32) as u8 != 0;
+        if has_overflowed || ending as u32 == IMAGE_IS_FULL || samples >= self.room {
             thread::notify(GpuNotice::ReadingsDropped, 0);
         }
         let new = core::mem::replace(&mut self.sent, samples)..samples;
@@ -192,17 +194,17 @@ impl Sampler {
                 // SAFETY: the image has that sample.
                 let [.., start, end] =
                     unsafe { profiler.call(Function::PmSamplingCounterDataGetSampleInfo, fields) }?;
-                let times = [self.end.max(start as u64), end as u64];
-                // Some that follow a loss or the stop cover no time.
-                if times[0] >= times[1] {
+                let (start, end) = (self.end.max(start as u64), end as u64);
+                // Some samples that follow a loss or the stop cover no time.
+                if start >= end {
                     continue;
                 }
-                self.end = times[1];
+                self.end = end;
                 let values = self
                     .metrics
                     .evaluate(profiler, &self.image, index)?
                     .map(f64::to_bits);
-                for word in times.iter().chain(values.iter().take(count)) {
+                for word in [start, end].iter().chain(values.iter().take(count)) {
                     batch.push(&word.to_le_bytes());
                 }
             }

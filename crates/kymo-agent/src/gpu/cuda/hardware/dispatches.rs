@@ -22,11 +22,11 @@ use crate::gpu::kernel_filter::{self, Kernel};
 use crate::support::guarded::Guarded;
 
 /// How long a launch waits for the work before it.
-const PATIENCE_MILLIS: u64 = 30_000;
+const LAUNCH_TIMEOUT_MILLIS: u64 = 30_000;
 /// How long a wait may take at the end of the process, within the time that the last flush has.
-const LAST_MILLIS: u64 = 5000;
+const EXIT_TIMEOUT_MILLIS: u64 = 5000;
 /// An idle device takes less to say so.
-const GLANCE_MILLIS: u64 = 2;
+const IDLE_TIMEOUT_MILLIS: u64 = 2;
 const PAUSE_MICROS: i64 = 20;
 /// Counters with these in their names depend on where a range ends, and not only on its work.
 const TIMED: [&str; 5] = ["elapsed", "per_second", "__time_", "in_region", "in_frame"];
@@ -75,46 +75,68 @@ zeroed_thread_local! {
     unsafe fn is_collecting() -> Cell<bool> = "kymo_is_collecting";
 }
 
-/// Whether [`on_call`] needs this call of the driver.
+/// Whether [`on_call_entry`] and [`on_call_exit`] need this call of the driver.
 pub fn is_gated(role: Role) -> bool {
-    role.is_launch() || role.captures().is_some()
+    role.is_launch() || matches!(role, Role::BeginsCapture | Role::EndsCapture)
 }
 
-/// `turn` is kept from a call's entry to its exit, where `result` is known.
-pub fn on_call(
-    (role, kernel): (Role, Option<&[u8]>),
-    (context, correlation): (*mut c_void, u32),
-    result: Option<u32>,
+/// The profiler, unless the call that has come is CUPTI's own: it launches a kernel to end a range.
+fn profiler_for_call() -> Option<&'static Profiler> {
+    shared::profiler().filter(|_| !is_collecting().get())
+}
+
+/// Makes a launch wait for its turn on the GPU. That `turn` is kept until [`on_call_exit`].
+pub fn on_call_entry(
+    role: Role,
+    kernel: Option<&[u8]>,
+    context: *mut c_void,
+    correlation: u32,
     turn: &mut u64,
-) -> Option<()> {
-    let profiler = shared::profiler()?;
-    // CUPTI launches a kernel of its own to end a range.
-    if is_collecting().get() {
-        return None;
-    }
-    let ordinal = shared::ordinal_of(context);
-    match (role.captures(), result) {
-        (Some(true), None) => begin_capture(profiler),
-        (Some(begins), Some(result)) if !begins || result != 0 => {
-            _ = CAPTURES.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1))
-        }
-        (Some(_), _) => {}
-        (None, None) => {
+) {
+    let Some(profiler) = profiler_for_call() else {
+        return;
+    };
+    match role {
+        Role::BeginsCapture => begin_capture(profiler),
+        Role::EndsCapture => {}
+        _ => {
+            let ordinal = shared::ordinal_of(context);
             let is_counted = is_counted(role, kernel, ordinal.is_some());
-            *turn = Turn::Free as u64;
-            *turn = Waiter::new(profiler, ordinal?, PATIENCE_MILLIS)?.enter(is_counted, correlation)
-                as u64;
-        }
-        (None, Some(result)) => {
-            let turn = [Turn::Alone, Turn::Shared]
-                .into_iter()
-                .find(|known| *known as u64 == *turn)?;
-            Waiter::new(profiler, ordinal?, 0)?.leave(turn, result == 0);
+            let waiter =
+                ordinal.and_then(|ordinal| Waiter::new(profiler, ordinal, LAUNCH_TIMEOUT_MILLIS));
+            *turn = match waiter {
+                Some(mut waiter) => waiter.enter(is_counted, correlation),
+                None => Turn::Free,
+            } as u64;
         }
     }
-    Some(())
 }
 
+/// Ends the `turn` of a launch, or the capture of a stream.
+pub fn on_call_exit(role: Role, context: *mut c_void, has_succeeded: bool, turn: u64) {
+    let Some(profiler) = profiler_for_call() else {
+        return;
+    };
+    match role {
+        Role::BeginsCapture if has_succeeded => {}
+        Role::BeginsCapture | Role::EndsCapture => {
+            let _ = CAPTURES.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1));
+        }
+        _ => {
+            if let Some(turn) = [Turn::Alone, Turn::Shared]
+                .into_iter()
+                .find(|known| *known as u64 == turn)
+                && let Some(ordinal) = shared::ordinal_of(context)
+                && let Some(mut waiter) = Waiter::new(profiler, ordinal, 0)
+            {
+                waiter.leave(turn, has_succeeded);
+            }
+        }
+    }
+}
+
+/// Whether the counters of this launch are read. If it is chosen and cannot be counted, the user is
+/// told once.
 fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
     let skip = |notice: GpuNotice| {
         static TOLD: AtomicUsize = AtomicUsize::new(0);
@@ -140,16 +162,16 @@ fn is_counted(role: Role, kernel: Option<&[u8]>, is_measured: bool) -> bool {
     }
 }
 
-/// The driver forbids all that a count needs while any stream is captured.
+/// Waits for the counts that are pending, and stops counting. The driver forbids all that a count
+/// needs while any stream is captured.
 fn begin_capture(profiler: &Profiler) {
     let mut turns = [Turn::Free; MAX_DEVICES];
-    let waiters =
-        || shared::measured().filter_map(|index| Waiter::new(profiler, index, PATIENCE_MILLIS));
-    for mut waiter in waiters() {
-        turns
-            .get_mut(waiter.ordinal)
-            .into_iter()
-            .for_each(|slot| *slot = waiter.enter(false, 0));
+    for ordinal in shared::measured() {
+        if let Some(mut waiter) = Waiter::new(profiler, ordinal, LAUNCH_TIMEOUT_MILLIS)
+            && let Some(turn) = turns.get_mut(ordinal)
+        {
+            *turn = waiter.enter(false, 0);
+        }
     }
     // No count is pending now, and whoever starts the next one sees this.
     CAPTURES.fetch_add(1, SeqCst);
@@ -159,13 +181,16 @@ fn begin_capture(profiler: &Profiler) {
 }
 
 pub fn flush(profiler: &Profiler, ordinal: usize) {
-    if let Some(mut waiter) = Waiter::new(profiler, ordinal, GLANCE_MILLIS) {
+    if let Some(mut waiter) = Waiter::new(profiler, ordinal, IDLE_TIMEOUT_MILLIS) {
         waiter.device.serialiser.collect_pending(&mut waiter);
     }
 }
 
-pub fn stop(profiler: &Profiler, ordinal: usize) -> Option<()> {
-    let mut waiter = Waiter::new(profiler, ordinal, LAST_MILLIS)?;
+/// Collects a GPU's last count, and disables its range profiler.
+pub fn stop(profiler: &Profiler, ordinal: usize) {
+    let Some(mut waiter) = Waiter::new(profiler, ordinal, EXIT_TIMEOUT_MILLIS) else {
+        return;
+    };
     let turn = waiter.enter(false, 0);
     if turn == Turn::Shared {
         // SAFETY: the handle is CUPTI's own, and no range is open.
@@ -179,7 +204,6 @@ pub fn stop(profiler: &Profiler, ordinal: usize) -> Option<()> {
         waiter.device.fence.with(|fence| *fence = None);
     }
     waiter.leave(turn, false);
-    Some(())
 }
 
 /// One thread's use of a GPU's range profiler, with a bound on how long it waits for its turn.
@@ -187,19 +211,18 @@ struct Waiter<'a> {
     profiler: &'a Profiler,
     device: &'static Device,
     ordinal: usize,
-    patience: u64,
+    timeout_ns: u64,
     /// Set by the first pause, so that a launch that need not wait reads no clock.
     deadline: Option<u64>,
 }
 
 impl<'a> Waiter<'a> {
     fn new(profiler: &'a Profiler, ordinal: usize, millis: u64) -> Option<Self> {
-        let (device, patience) = (DEVICES.get(ordinal)?, millis * 1_000_000);
         Some(Self {
             profiler,
-            device,
+            device: DEVICES.get(ordinal)?,
             ordinal,
-            patience,
+            timeout_ns: millis * 1_000_000,
             deadline: None,
         })
     }
@@ -232,7 +255,7 @@ impl<'a> Waiter<'a> {
     fn enter(&mut self, is_counted: bool, correlation: u32) -> Turn {
         let turn = self.device.serialiser.enter(is_counted, self);
         if turn == Turn::TimedOut {
-            thread::notify(GpuNotice::CountingStalled, self.patience / 1_000_000_000);
+            thread::notify(GpuNotice::CountingStalled, self.timeout_ns / 1_000_000_000);
         }
         if turn == Turn::Alone && CAPTURES.load(SeqCst) > 0 {
             self.device.serialiser.leave(turn, false);
@@ -268,24 +291,30 @@ impl<'a> Waiter<'a> {
         self.device.serialiser.leave(turn, is_pending);
     }
 
-    fn end(&self, is_launched: bool) -> Option<()> {
-        let (fence, is_collecting) = (self.fence()?, is_collecting());
-        is_collecting.set(true);
-        let ended = fence.within(|| {
-            self.device
-                .session
-                .with(|session| Some(session.as_ref()?.end(self.profiler, is_launched)))
-        });
-        is_collecting.set(false);
-        ended??.map_err(|status| self.fail(status)).ok()
+    /// Ends the open range, and sends its counts if its kernel was launched.
+    fn end(&self, is_launched: bool) {
+        let Some(fence) = self.fence() else { return };
+        let end = |session: &mut Option<Session>| match session {
+            Some(session) => session.end(self.profiler, is_launched),
+            None => Ok(()),
+        };
+        is_collecting().set(true);
+        let ended = fence.within(|| self.device.session.with(end));
+        is_collecting().set(false);
+        if let Some(Err(status)) = ended {
+            self.fail(status);
+        }
     }
 }
 
 impl DeviceQueues for Waiter<'_> {
     fn pause(&mut self) -> bool {
         let now = sys::now();
-        let has_time = now < *self.deadline.get_or_insert(now + self.patience);
-        has_time.then(|| sys::sleep_micros(PAUSE_MICROS)).is_some()
+        let has_time = now < *self.deadline.get_or_insert(now + self.timeout_ns);
+        if has_time {
+            sys::sleep_micros(PAUSE_MICROS);
+        }
+        has_time
     }
 
     fn drain(&mut self) -> bool {

@@ -43,7 +43,8 @@ impl Fence {
         load().ok_or(NOT_IMPLEMENTED)?.ok_or(DRIVER_FAILED)
     }
 
-    /// Puts it behind all the work that has been launched. That would break a graph's capture.
+    /// Puts the fence behind all the work that has been launched. That would break a graph's
+    /// capture.
     pub fn set(self) {
         // SAFETY: the handles are the driver's own.
         unsafe { (self.record)(self.context, self.event) };
@@ -55,13 +56,15 @@ impl Fence {
         unsafe { (self.query)(self.event) != NOT_READY }
     }
 
-    /// Makes its context the current one meanwhile.
+    /// Runs `work` with the fence's context as the current one.
     pub fn within<R>(self, work: impl FnOnce() -> R) -> R {
         // SAFETY: the handle is the driver's own, and the popped one goes to a local.
         unsafe {
             let is_pushed = (self.push)(self.context) == 0;
             let result = work();
-            is_pushed.then(|| (self.pop)(&mut 0));
+            if is_pushed {
+                (self.pop)(&mut 0);
+            }
             result
         }
     }

@@ -41,7 +41,7 @@ struct Place {
 
 /// `CUpti_PCSamplingData`, with what it points to.
 #[repr(C)]
-struct Harvest {
+struct SampleBuffer {
     size: usize,
     room: usize,
     _total: u64,
@@ -60,20 +60,22 @@ struct Harvest {
 struct Sampler {
     context: usize,
     /// CUPTI fills the first when it is asked, and the second when it is disabled.
-    harvests: [Memory; 2],
+    sample_buffers: [Memory; 2],
 }
 
 static SAMPLERS: [Guarded<Option<Sampler>>; MAX_DEVICES] =
     [const { Guarded::new(None) }; MAX_DEVICES];
 
-fn new_harvest() -> Result<Memory> {
-    let memory = Memory::new(size_of::<Harvest>())?;
+fn new_sample_buffer() -> Result<Memory> {
+    let memory = Memory::new(size_of::<SampleBuffer>())?;
     // SAFETY: the memory is that large, and zeros are valid for all of it.
-    let buffer = unsafe { &mut *(memory.address as *mut Harvest) };
-    (buffer.size, buffer.room) = (core::mem::offset_of!(Harvest, places), MAX_PLACES);
+    let buffer = unsafe { &mut *(memory.address as *mut SampleBuffer) };
+    buffer.size = core::mem::offset_of!(SampleBuffer, places);
+    buffer.room = MAX_PLACES;
     buffer.first = buffer.places.as_mut_ptr();
     for (place, reasons) in buffer.places.iter_mut().zip(&mut buffer.reasons) {
-        (place.size, place.reasons) = (size_of::<Place>(), reasons.as_mut_ptr());
+        place.size = size_of::<Place>();
+        place.reasons = reasons.as_mut_ptr();
     }
     Ok(memory)
 }
@@ -81,36 +83,33 @@ fn new_harvest() -> Result<Memory> {
 /// # Safety
 /// `context` is a CUDA context, for which `flush` is called with `is_last` before it ends.
 pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result<()> {
-    let wishes = shared::wanted()
-        .map_or(&[][..], |(_, field)| field)
-        .split(|byte| *byte == b',');
-    let mut wishes =
-        wishes.map(|digits| Some(text::parse_number(digits)? as u64).filter(|number| *number != 0));
-    if wishes.next().flatten() == Some(HOST_TRAP) {
+    // The setting is the method and the interval in cycles. Zero stands for the default of each.
+    let mut setting = shared::wanted_setting().split(|byte| *byte == b',');
+    let mut next_number = || setting.next().and_then(text::parse_number).unwrap_or(0) as u64;
+    if next_number() == HOST_TRAP {
         return Err(NOT_SUPPORTED);
     }
-    let power = wishes
-        .next()
-        .flatten()
-        .unwrap_or(USUAL_CYCLES)
-        .max(1)
-        .ilog2()
-        .clamp(5, 31);
+    let cycles = match next_number() {
+        0 => USUAL_CYCLES,
+        cycles => cycles,
+    };
+    // CUPTI takes the interval as a power of two.
+    let power = cycles.max(1).ilog2().clamp(5, 31);
     let sampler = Sampler {
         context,
-        harvests: [new_harvest()?, new_harvest()?],
+        sample_buffers: [new_sample_buffer()?, new_sample_buffer()?],
     };
-    // The period, the hardware's buffer, no serialising, our own start and stop, and the last
-    // harvest.
+    // The period, the hardware's buffer, no serialising, our own start and stop, and the buffer for
+    // the last samples.
     let settings = [
         (1, power as usize),
         (4, HARDWARE_BYTES),
         (5, 1),
         (6, 1),
-        (8, sampler.harvests[1].address),
+        (8, sampler.sample_buffers[1].address),
     ];
     let mut settings = settings.map(|(kind, value)| [kind, value, 0, 0]);
-    // SAFETY: the list has that many settings, and the harvest stays until sampling is disabled.
+    // SAFETY: the list has that many settings, and the buffer stays until sampling is disabled.
     unsafe {
         profiler.call(Function::PCSamplingEnable, [context])?;
         let fields = [context, settings.len(), settings.as_mut_ptr() as usize];
@@ -119,9 +118,9 @@ pub unsafe fn start(profiler: &Profiler, ordinal: u32, context: usize) -> Result
             .and_then(|_| profiler.call(Function::PCSamplingStart, [context]))
             .inspect_err(|_| _ = profiler.call(Function::PCSamplingDisable, [context]))?;
     }
-    SAMPLERS
-        .get(ordinal as usize)
-        .and_then(|slot| slot.with(|held| *held = Some(sampler)));
+    if let Some(slot) = SAMPLERS.get(ordinal as usize) {
+        slot.with(|held| *held = Some(sampler));
+    }
     Ok(())
 }
 
@@ -161,10 +160,15 @@ unsafe fn send_reasons(profiler: &Profiler, context: usize) -> Result<()> {
 
 /// The recorder keeps a copy of each binary, to find lines and instructions in when the process is
 /// gone.
-pub fn on_load(binary: &[u8]) -> Option<()> {
+pub fn on_load(binary: &[u8]) {
+    let Some(get_code_id) = library::loaded().and_then(|cupti| cupti.get_code_id) else {
+        return;
+    };
     let mut fields = [32, binary.len() as u64, binary.as_ptr() as u64, 0];
     // SAFETY: the array is a `CUpti_GetCubinCrcParams`.
-    (unsafe { library::loaded()?.get_code_id?(&mut fields) } == 0).then_some(())?;
+    if unsafe { get_code_id(&mut fields) } != 0 {
+        return;
+    }
     let [.., id] = fields;
     thread::send(
         &CuptiCode {
@@ -176,10 +180,10 @@ pub fn on_load(binary: &[u8]) -> Option<()> {
     for piece in binary.chunks(MAX_PAYLOAD - 8) {
         thread::send(&CodeBytes { id }, &[piece]);
     }
-    Some(())
 }
 
-/// Another binary may take its addresses.
+/// Forwards the samples so far, as another binary may take the addresses of the one that is
+/// unloaded.
 pub fn on_unload(context: *mut c_void) {
     if let Some((profiler, ordinal)) = shared::profiler().zip(shared::ordinal_of(context)) {
         shared::report(flush(profiler, ordinal, false));
@@ -190,15 +194,17 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
     let flush = |slot: &mut Option<Sampler>| {
         let Some(Sampler {
             context,
-            harvests: [asked, last],
+            sample_buffers: [asked, last],
         }) = slot
         else {
             return Ok(());
         };
-        // SAFETY: the context is alive, and both memories are harvests that CUPTI has filled.
+        // SAFETY: the context is alive, and both memories are buffers that CUPTI has filled.
         unsafe {
             // This waits for the kernels that still run, and has all their samples decoded.
-            is_last.then(|| profiler.call(Function::PCSamplingStop, [*context]));
+            if is_last {
+                let _ = profiler.call(Function::PCSamplingStop, [*context]);
+            }
             let mut result = Ok(());
             for _ in 0..MAX_BATCHES {
                 result = profiler
@@ -222,18 +228,19 @@ pub fn flush(profiler: &Profiler, ordinal: usize, is_last: bool) -> Result<()> {
         .unwrap_or(Ok(()))
 }
 
-/// Returns how many places CUPTI still has.
+/// Sends the samples in a buffer, and returns how many places CUPTI still has.
 ///
 /// # Safety
-/// The memory is from `new_harvest`.
-unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
+/// The memory is from `new_sample_buffer`.
+unsafe fn send(ordinal: usize, memory: &Memory) -> usize {
     // SAFETY: the caller's promise.
-    let harvested = unsafe { &*(harvest.address as *const Harvest) };
-    if harvested.count == 0 && harvested.dropped == 0 || !link::is_awake() {
-        return harvested.remaining;
+    let buffer = unsafe { &*(memory.address as *const SampleBuffer) };
+    if buffer.count == 0 && buffer.dropped == 0 || !link::is_awake() {
+        return buffer.remaining;
     }
-    let (mut batch, mut named) = (Text::<BATCH_BYTES>::EMPTY, null());
-    let mut losses = [harvested.dropped, harvested.in_drivers_code];
+    let mut batch = Text::<BATCH_BYTES>::EMPTY;
+    let mut named = null();
+    let mut losses = [buffer.dropped, buffer.in_drivers_code];
     let mut send_batch = |batch: &mut Text<BATCH_BYTES>| {
         let [dropped, in_driver] = core::mem::take(&mut losses);
         let head = CuptiPcSamples {
@@ -245,12 +252,7 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
         thread::send(&head, &[batch.as_bytes()]);
         *batch = Text::EMPTY;
     };
-    for (place, reasons) in harvested
-        .places
-        .iter()
-        .zip(&harvested.reasons)
-        .take(harvested.count)
-    {
+    for (place, reasons) in buffer.places.iter().zip(&buffer.reasons).take(buffer.count) {
         if core::mem::replace(&mut named, place.function) != place.function {
             // SAFETY: CUPTI gives null or a C string.
             unsafe { buffers::send_string(place.function) };
@@ -263,12 +265,12 @@ unsafe fn send(ordinal: usize, harvest: &Memory) -> usize {
                 samples: *samples,
                 reason: *reason,
             };
-            if batch.push(bytemuck::bytes_of(&sampled)).is_none() {
+            if batch.try_push(bytemuck::bytes_of(&sampled)).is_err() {
                 send_batch(&mut batch);
                 batch.push(bytemuck::bytes_of(&sampled));
             }
         }
     }
     send_batch(&mut batch);
-    harvested.remaining
+    buffer.remaining
 }

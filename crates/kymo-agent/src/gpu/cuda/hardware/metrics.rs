@@ -35,9 +35,9 @@ pub struct Metrics {
 // thread.
 unsafe impl Send for Metrics {}
 
+/// The names of the counters that the user has chosen.
 pub fn chosen() -> impl Iterator<Item = &'static [u8]> {
-    shared::wanted()
-        .map_or(&[][..], |wanted| wanted.1)
+    shared::wanted_setting()
         .split(|byte| *byte == b',')
         .take(MAX_COUNTERS)
 }
@@ -45,47 +45,50 @@ pub fn chosen() -> impl Iterator<Item = &'static [u8]> {
 impl Metrics {
     pub fn new(profiler: &Profiler, scope: Scope, ordinal: u32) -> Result<Self> {
         profiler.initialize()?;
-        let (chip, mut texts) = (
-            profiler.chip(ordinal)?,
-            Memory::new(MAX_COUNTERS * NAME_BYTES)?,
-        );
-        let (mut names, mut places, mut count) = ([DURATION; MAX_NAMES], [MAX_COUNTERS; _], 0);
-        let mut slots = names.iter_mut().zip(&mut places);
+        let chip = profiler.chip(ordinal)?;
+        let mut texts = Memory::new(MAX_COUNTERS * NAME_BYTES)?;
+        // After the names that the chip has come those of the duration, in case that is counted too.
+        let mut names = [DURATION; MAX_NAMES];
+        let mut places = [MAX_COUNTERS; MAX_NAMES];
+        let mut count = 0;
         profiler.discard(profiler.evaluator(scope, chip, &[])?);
-        for (place, (name, text)) in chosen()
-            .zip(texts.as_mut().chunks_mut(NAME_BYTES))
-            .enumerate()
-        {
-            text.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
-            let text = CStr::from_bytes_until_nul(text).unwrap_or_default();
-            // An evaluator that has met an unknown name is of no more use.
-            if profiler
-                .evaluator(scope, chip, &[text])
-                .map(|evaluator| profiler.discard(evaluator))
-                .is_err()
-            {
+        let rooms = texts.as_mut().chunks_mut(NAME_BYTES);
+        for (place, (name, room)) in chosen().zip(rooms).enumerate() {
+            for (to, from) in room.iter_mut().zip(name) {
+                *to = *from;
+            }
+            let text = CStr::from_bytes_until_nul(room).unwrap_or_default();
+            // An evaluator that has met an unknown name is of no more use, so each name gets its own.
+            let Ok(evaluator) = profiler.evaluator(scope, chip, &[text]) else {
                 thread::send(&CuptiUnknownCounter, &[name]);
-            } else if let Some(slot) = slots.next() {
-                (*slot.0, *slot.1, count) = (text, place, count + 1);
+                continue;
+            };
+            profiler.discard(evaluator);
+            if let (Some(next_name), Some(next_place)) =
+                (names.get_mut(count), places.get_mut(count))
+            {
+                *next_name = text;
+                *next_place = place;
+                count += 1;
             }
         }
         let configure = |count: usize| -> Result<_> {
-            let names = names
-                .get(..count)
-                .filter(|names| !names.is_empty())
-                .ok_or(UNKNOWN_NAME)?;
-            let evaluator = profiler.evaluator(scope, chip, names)?;
-            Ok((profiler.configuration(&evaluator, Memory::new)?, evaluator))
+            let names = names.get(..count).filter(|names| !names.is_empty());
+            let evaluator = profiler.evaluator(scope, chip, names.ok_or(UNKNOWN_NAME)?)?;
+            let (configuration, passes) = profiler.configuration(&evaluator, Memory::new)?;
+            Ok((evaluator, configuration, passes))
         };
-        let mut configured = configure(count)?;
-        if configured.0.1 > 1 && scope == Scope::Dispatches {
+        let (mut evaluator, mut configuration, mut passes) = configure(count)?;
+        let is_replayed = passes > 1 && scope == Scope::Dispatches;
+        if is_replayed {
             count += 1;
-            profiler.discard(core::mem::replace(&mut configured, configure(count)?).1);
+            let without_duration = evaluator;
+            (evaluator, configuration, passes) = configure(count)?;
+            profiler.discard(without_duration);
         }
-        let (((configuration, passes), evaluator), names) = (configured, names.map(CStr::as_ptr));
         Ok(Self {
             evaluator,
-            names,
+            names: names.map(CStr::as_ptr),
             places,
             count,
             _texts: texts,
@@ -101,7 +104,9 @@ impl Metrics {
 
     /// The values of one range or sample in an image of CUPTI's raw data.
     pub fn evaluate(&self, profiler: &Profiler, image: &Memory, index: usize) -> Result<Values> {
-        let ([mut found, mut values], [names, count]) = ([[f64::NAN; MAX_NAMES]; 2], self.list());
+        let [names, count] = self.list();
+        let mut found = [f64::NAN; MAX_NAMES];
+        let mut values = [f64::NAN; MAX_NAMES];
         let results = found.as_mut_ptr() as usize;
         let fields = [
             self.evaluator.0,
@@ -115,10 +120,9 @@ impl Metrics {
         // SAFETY: there is room for a value for each name.
         unsafe { profiler.call(Function::ProfilerHostEvaluateToGpuValues, fields) }?;
         for (place, value) in self.places.iter().zip(found).take(count) {
-            values
-                .get_mut(*place)
-                .into_iter()
-                .for_each(|slot| *slot = value);
+            if let Some(slot) = values.get_mut(*place) {
+                *slot = value;
+            }
         }
         Ok(values)
     }

@@ -11,7 +11,7 @@ mod shared;
 use core::ffi::c_void;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-pub use dispatches::{is_gated, on_call};
+pub use dispatches::{is_gated, on_call_entry, on_call_exit};
 pub use instructions::{on_load, on_unload};
 use kymo_abi::gpu::cupti_profiler::{COMPANIONS, Profiler};
 use kymo_abi::gpu::hardware::{CuptiService, Service};
@@ -23,37 +23,51 @@ use crate::core::thread;
 use crate::loader::libraries;
 
 pub fn is_wanted(service: Service) -> bool {
-    wanted().is_some_and(|wanted| wanted.0 == service)
+    wanted().is_some_and(|(wanted, _)| wanted == service)
 }
 
-pub fn load() -> Option<()> {
-    let ((service, chosen), library) = (wanted()?, super::search::find()?);
+/// Looks up CUPTI's profiling functions, if any measurement is wanted.
+pub fn load() {
+    let Some((service, chosen)) = wanted() else {
+        return;
+    };
+    let Some(library) = super::search::find() else {
+        return;
+    };
     // SAFETY: a vendor's library stays loaded while it is in use.
     if let Some((_, folder)) = unsafe { libraries::loaded_module(b"libcupti") } {
-        COMPANIONS
-            .into_iter()
-            .for_each(|companion| _ = libraries::open(&[folder, b"/", companion], libc::RTLD_NOW));
+        for companion in COMPANIONS {
+            libraries::open(&[folder, b"/", companion], libc::RTLD_NOW);
+        }
     }
     // SAFETY: the library is libcupti, and it is never closed.
     let profiler = unsafe { Profiler::load(|name| libraries::function(library, name)) };
-    PROFILER.store(libraries::keep(profiler)?, Release);
+    let Some(profiler) = libraries::keep(profiler) else {
+        return;
+    };
+    PROFILER.store(profiler, Release);
     thread::send(
         &CuptiService {
             service: service as u64,
         },
         &[chosen],
     );
-    Some(())
 }
 
+/// Starts to measure a device through `context`, if that is its first.
+///
 /// # Safety
 /// `context` is a new CUDA context, and [`on_context_end`] hears of its end.
-pub unsafe fn on_context(context: *mut c_void, ordinal: u32) -> Option<()> {
-    let (profiler, (service, _), context) = (profiler()?, wanted()?, context as usize);
-    CONTEXTS
-        .get(ordinal as usize)?
-        .compare_exchange(0, context, Release, Acquire)
-        .ok()?;
+pub unsafe fn on_context(context: *mut c_void, ordinal: u32) {
+    let context = context as usize;
+    let (Some(profiler), Some((service, _)), Some(slot)) =
+        (profiler(), wanted(), CONTEXTS.get(ordinal as usize))
+    else {
+        return;
+    };
+    if slot.compare_exchange(0, context, Release, Acquire).is_err() {
+        return;
+    }
     report(match service {
         Service::DeviceCounting => devices::start(profiler, ordinal),
         // SAFETY: the caller's promise.
@@ -61,11 +75,12 @@ pub unsafe fn on_context(context: *mut c_void, ordinal: u32) -> Option<()> {
         _ => Ok(()),
     });
     super::flushing::await_exit();
-    Some(())
 }
 
 pub fn on_context_end(context: *mut c_void) {
-    ordinal_of(context).into_iter().for_each(stop);
+    if let Some(ordinal) = ordinal_of(context) {
+        stop(ordinal);
+    }
 }
 
 /// Forwards what has been measured so far.

@@ -44,28 +44,34 @@ pub fn wanted() -> Option<(Service, &'static [u8])> {
         .find_map(|(service, place)| Some((service, place?)))
 }
 
+/// The setting of the measurement that is asked for. It is empty if there is none.
+pub fn wanted_setting() -> &'static [u8] {
+    wanted().map_or(&[], |(_, setting)| setting)
+}
+
 pub fn profiler() -> Option<&'static Profiler> {
     // SAFETY: `load` publishes a filled table that is never freed.
     unsafe { PROFILER.load(Acquire).as_ref() }
 }
 
-/// The ordinal of the device that is measured through it.
+/// The ordinal of the device that is measured through `context`.
 pub fn ordinal_of(context: *mut c_void) -> Option<usize> {
     CONTEXTS
         .iter()
         .position(|slot| slot.load(Acquire) == context as usize && !context.is_null())
 }
 
+/// The ordinals of the devices that are being measured.
 pub fn measured() -> impl Iterator<Item = usize> {
     CONTEXTS
         .iter()
         .enumerate()
         .filter(|(_, slot)| slot.load(Acquire) != 0)
-        .map(|entry| entry.0)
+        .map(|(ordinal, _)| ordinal)
 }
 
-/// CUPTI makes some of what it needs only at the first use, and each of those is destroyed at the
-/// exit before any older handler runs.
+/// Keeps the last flush ahead of CUPTI's own exit handlers. CUPTI makes some of what it needs only
+/// at the first use, and each of those is destroyed at the exit before any older handler runs.
 pub fn after_use() {
     static LEFT: AtomicUsize = AtomicUsize::new(EARLY_USES);
     if LEFT
@@ -76,14 +82,15 @@ pub fn after_use() {
     }
 }
 
+/// Tells the user of a failure, in CUPTI's words.
 pub fn report(result: Result<()>) {
     if let (Err(status), Some(cupti)) = (result, library::loaded()) {
         let mut words = null();
         // SAFETY: it leaves null or a static string.
         let words = unsafe {
-            cupti
-                .get_result_string
-                .map(|describe| describe(status, &mut words));
+            if let Some(describe) = cupti.get_result_string {
+                describe(status, &mut words);
+            }
             bytes(words)
         };
         thread::send(

@@ -1,0 +1,27 @@
+//! Why the calls of a Python interpreter cannot be traced.
+
+use super::api::Object;
+
+/// What the agent has found lacking. The number goes to the recorder with its notice.
+#[derive(Clone, Copy)]
+pub enum Unsupported {
+    /// The places of the interpreter's fields are not known for its version.
+    UnknownLayout = 1,
+    /// The interpreter does not export a function or a variable that the agent needs.
+    MissingSymbol,
+    /// The table of built-in modules has no `posix`, through which the agent gets started.
+    NoPosixModule,
+    /// Other tools have taken all the slots that code objects have for them.
+    NoCodeSlot,
+    /// A call of the interpreter has failed, and may have left an exception.
+    CallFailed,
+}
+
+/// Checks the result of a call of the C API, which is null if the call has failed.
+pub fn checked(result: Object) -> Result<Object, Unsupported> {
+    if result.is_null() {
+        Err(Unsupported::CallFailed)
+    } else {
+        Ok(result)
+    }
+}
