@@ -41,6 +41,7 @@ pub struct WakeSample {
 struct Step {
     /// The time that all threads have run at this distance from a wake-up.
     running_ns: u64,
+    /// The samples outside the kernel that were kept. Those inside it must not push them out.
     kept_samples: u64,
 }
 
@@ -107,12 +108,15 @@ impl WakeBalance {
             return true;
         };
         self.seen_samples += 1;
-        // A thread that is still in the kernel has the stack of its wait, to which the switch belongs.
-        let may_drop = !sample.is_in_kernel && self.has_surplus(sample.period);
+        // A thread that is in the kernel has the stack of its wait, to which the switch belongs.
+        if sample.is_in_kernel {
+            return true;
+        }
+        let has_surplus = self.has_surplus(sample.period);
         if let Some(step) = self.steps.get_mut((length / STEP_NS) as usize) {
-            // Chance alone moves a count by its root.
+            // The standard error of a count is its root. Within two of those, a surplus is chance.
             let due = step.running_ns as f64 / sample.period as f64;
-            if may_drop && step.kept_samples as f64 > due + due.sqrt() {
+            if has_surplus && step.kept_samples as f64 > due + 2.0 * due.sqrt() {
                 self.dropped_samples += 1;
                 return false;
             }
@@ -138,8 +142,9 @@ impl WakeBalance {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
     use kymo_linux::random;
+
+    use super::*;
 
     const PERIOD: u64 = 1_000_000;
     const BURST_NS: u64 = 100_000;
