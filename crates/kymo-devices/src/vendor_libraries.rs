@@ -1,6 +1,6 @@
 //! Finds and loads NVIDIA's and AMD's libraries in Kymo's own process.
 //!
-//! The search follows the agent's, so that `kymo doctor` and the list of counters describe the
+//! The search is that of Kymo's library in profiled programs, so that `kymo doctor` and the list of counters describe the
 //! libraries that a profiled program would get if it brought none of its own.
 
 use std::ffi::{CStr, OsStr};

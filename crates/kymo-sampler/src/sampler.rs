@@ -1,4 +1,5 @@
-//! Starts and ends the sampler's thread.
+//! Starts and ends the *sampler*: the recorder's thread that collects the stacks, waits and
+//! counters of the profiled program.
 
 use std::io;
 use std::path::PathBuf;
@@ -49,8 +50,9 @@ impl Sampler {
         })
     }
 
-    /// Ends the sampler, and returns once all its events are in `queue`. `cpu_time` is that of the whole
-    /// command, with which the samples are made to add up.
+    /// Ends the sampler, and returns once all its events are in `queue`. `cpu_time` is that of the
+    /// profiled program with all its children, in nanoseconds. What the samples lack of it is added
+    /// as `[not sampled]`.
     pub fn finish(self, cpu_time: Option<u64>, queue: &SamplerQueue) {
         self.handle.send_at_once(SamplerCommand::Stop(cpu_time));
         if self.thread.join().is_err() {

@@ -13,6 +13,7 @@ static EXIT: Next = Next::new(c"_exit");
 
 pub fn prepare() {
     type OnExit = extern "C" fn(extern "C" fn(c_int, *mut c_void), *mut c_void) -> c_int;
+    // `_exit` may be called where the loader must not be, so the real function is looked up now.
     EXIT.address();
     let on_exit = weak_symbol!("on_exit");
     // SAFETY: that is the type of glibc's `on_exit`, and a null address is `None`.
@@ -30,6 +31,7 @@ fn note_exit(code: c_int, ending: Ending) {
     for source in sources::ALL {
         source.process_ending(ending);
     }
+    // A program that has forbidden itself the CPU's clock is no longer recorded.
     if kymo_abi::are_ticks_frozen() {
         return;
     }

@@ -17,7 +17,7 @@ const RANKING_SPEEDUP: u8 = 50;
 const NEGLIGIBLE_GAIN: f64 = 5.0;
 /// A candidate is worth trying if it has more than one in this many samples.
 const NOTABLE_ONE_IN: u64 = 20;
-/// The candidate's name under which the baselines stand that serve all candidates.
+/// A baseline that serves all candidates is filed under this name, which no candidate has.
 const SHARED_BASELINE: &str = "";
 
 /// What speeding up one candidate does to one progress point.
@@ -104,12 +104,12 @@ impl CausalResults {
     /// Adds up the experiments of every recorder in `run`.
     pub fn of(run: &Run) -> Self {
         let mut results = Self::default();
-        for trial in run.parts.iter().map(|part| &part.causal) {
-            for (candidate, samples) in &trial.candidates {
+        for log in run.parts.iter().map(|part| &part.causal) {
+            for (candidate, samples) in &log.candidates {
                 *results.samples.entry(candidate.name()).or_default() += samples;
             }
-            for experiment in &trial.experiments {
-                let selection = trial.candidate_of(experiment).map(Candidate::name);
+            for experiment in &log.experiments {
+                let selection = log.candidate_of(experiment).map(Candidate::name);
                 results.add(selection.as_deref().unwrap_or(SHARED_BASELINE), experiment);
             }
         }

@@ -1,8 +1,9 @@
 //! The statistics of causal profiling: how much sooner a program makes progress in some experiments
 //! than in others, with a 95% confidence interval.
 //!
-//! Each experiment gives a time and a number of visits to a progress point. Their ratio is the
-//! *period*: the time for one unit of progress.
+//! An *experiment* pretends for a while that some code is faster. It gives a time, and a number of
+//! visits to a *progress point*, which is a place in the program that marks one unit of work. Their
+//! ratio is the *period*: the time for one unit of progress.
 
 /// Student's t for a two-sided 95% interval, from one degree of freedom on.
 const T_VALUES: [f64; 10] = [12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23];
@@ -29,6 +30,7 @@ pub struct PeriodSums {
     visits_squared: f64,
 }
 
+/// An estimate of the period, and the square of its standard error.
 struct Period {
     mean: f64,
     variance: f64,

@@ -15,7 +15,8 @@ pub struct Disassembly {
     processes: Vec<ProcessCode>,
 }
 
-/// The code objects of one process that have samples, and the copies of those that had no file.
+/// The *code objects* (GPU binaries) of one process that have samples, and the copies of those that
+/// were only in its memory.
 struct ProcessCode {
     sampled: Vec<SampledCode>,
     copies: CodeCopies,
@@ -29,8 +30,8 @@ impl Disassembly {
         }
     }
 
-    /// Disassembles everything, and updates the instructions in `part`. NVIDIA's disassembler is
-    /// searched for unless `nvdisasm` gives its path.
+    /// Disassembles everything, and adds each sampled instruction's text to the recording that
+    /// `part` writes. NVIDIA's disassembler is searched for unless `nvdisasm` gives its path.
     pub fn store(self, nvdisasm: Option<PathBuf>, part: &mut PartWriter) {
         let mut of_amd = Vec::new();
         let mut of_nvidia = Vec::new();

@@ -1,6 +1,6 @@
-//! The pushed ranges that are open on one thread, and which of them were open a moment ago.
+//! The ranges that a program has pushed on one thread, as with NVTX, and which were open a moment ago.
 //!
-//! The record of a launch comes later than the markers around it, so a short history is kept.
+//! A GPU launch is reported later than the ranges around it, so a short history is kept.
 //!
 //! Ranges of different domains need not nest, so one may end while ranges that were pushed after it
 //! go on. A backward operator of PyTorch's is placed below the ranges of its forward one, as

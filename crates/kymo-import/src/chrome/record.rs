@@ -39,7 +39,7 @@ pub fn number(value: &Value) -> Option<u64> {
     value.as_u64().or_else(|| value.as_str()?.parse().ok())
 }
 
-/// The three sizes in `[1, 2, 3]` or `1x2x3`.
+/// The three sizes of a GPU kernel's grid or block, from `[1, 2, 3]` or `1x2x3`.
 pub fn sizes(value: &Value) -> [u32; 3] {
     let text = text_of(value);
     let mut all = text
@@ -52,6 +52,7 @@ pub fn sizes(value: &Value) -> [u32; 3] {
 pub fn arguments(record: &Record) -> Vec<[String; 3]> {
     let mut all = Vec::new();
     for (name, value) in record.args.as_object().into_iter().flatten() {
+        // That id ties GPU work to its launch, and is stored as part of the event.
         if name != "correlation" {
             let type_name = if value.is_u64() { "uint64_t" } else { "string" };
             all.push([type_name.into(), name.clone(), text_of(value)]);

@@ -10,11 +10,13 @@ use super::counted_gap::add_counted_gap;
 pub struct RingLosses {
     /// The events that were dropped. Those of a running program are added only when it ends.
     pub lost_events: u64,
-    /// The ticks for which threads waited for room, in the programs that have ended.
+    /// The ticks of the CPU's clock for which threads waited for room, in the programs that have
+    /// ended. They go into the recording's totals, and are no gap.
     pub wait_ticks: u64,
     /// The function exits that had no entry.
     pub unmatched_exits: u64,
-    /// Whether entries have been left out on purpose, so that unmatched exits are no fault.
+    /// Whether functions' entries have been left out on purpose. Those who count unmatched exits
+    /// then leave them out.
     pub omits_entries: bool,
     /// How often a ring held nonsense, and its unread records were discarded.
     pub damaged_rings: u64,

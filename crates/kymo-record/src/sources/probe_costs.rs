@@ -27,13 +27,13 @@ impl ProbeCosts {
 
     /// Stores one process's measurement, unless there are enough or it makes no sense.
     pub fn store(&mut self, cost: CallCost, recording: &mut Recording) {
-        // The program can overwrite what is sent from it, and no probe takes seconds.
+        // A fault in the profiled program can corrupt the measurement, and no probe takes seconds.
         let is_plausible = (1..u32::MAX.into()).contains(&cost.whole);
         if self.stored >= MAX_STORED || !is_plausible {
             return;
         }
         self.stored += 1;
-        // The costs are in thousandths of ticks, so the conversion to nanoseconds gives picoseconds.
+        // The costs are in thousandths of the CPU clock's ticks, so the conversion to nanoseconds gives picoseconds.
         let inside = cost.inside.min(cost.whole);
         recording.part.probe_cost(ProbeCost {
             category: self.category,

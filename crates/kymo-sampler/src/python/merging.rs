@@ -30,7 +30,8 @@ pub struct PythonLocations {
     /// The frames that each call of the evaluator runs.
     pub evaluations: Vec<Vec<LocationId>>,
     pub is_whole: bool,
-    /// A marker to put below the Python frames, if the native frames may be of another call.
+    /// The marker `[unconfirmed]`, if the Python frames may be those of another moment than the
+    /// native ones. It goes inside the innermost Python frame.
     pub doubt: Option<LocationId>,
 }
 

@@ -2,7 +2,7 @@
 
 use crate::runtimes::call::Call;
 
-/// An `int` of an array that a call has accepted.
+/// An `int` of an array that was passed to a call which has succeeded.
 ///
 /// # Safety
 /// `array` is null, or has an `int` of this index.
@@ -15,6 +15,8 @@ pub unsafe fn int_at(array: usize, index: usize) -> i32 {
     }
 }
 
+/// The number of elements that the argument with this index gives, whether it is an `int` or an
+/// `MPI_Count`.
 #[inline(always)]
 pub fn count(call: &Call, argument: u8) -> i64 {
     if call.mpi_form().has_large_counts {
