@@ -255,6 +255,25 @@ mod tests {
     }
 
     #[test]
+    fn samples_that_pile_up_in_the_kernel_push_no_others_out() {
+        let (mut balance, mut burst) = (WakeBalance::default(), Burst::default());
+        for number in 0..200_000 {
+            let start = number * 2 * BURST_NS;
+            balance.switch(&mut burst, Some(ThreadState::Running), start);
+            for moment in piling_samples(number) {
+                let sample = WakeSample {
+                    time: start + moment,
+                    period: PERIOD,
+                    is_in_kernel: moment == 60_000,
+                };
+                balance.admits(&mut burst, sample);
+            }
+            balance.switch(&mut burst, Some(ThreadState::Blocked), start + BURST_NS);
+        }
+        assert!(balance.dropped_samples < 10, "{}", balance.dropped_samples);
+    }
+
+    #[test]
     fn samples_that_pile_up_after_a_wake_up_are_dropped() {
         let kept = kept_samples(piling_samples, false);
         // The 16 µs around that moment had 7,200 samples, and have the time for 3,200.

@@ -89,6 +89,23 @@ fn work_that_follows_a_wait_gets_neither_too_many_samples_nor_too_few() {
 }
 
 #[test]
+fn late_samples_of_short_python_threads_get_the_frames_of_their_siblings() {
+    let folder = Folder::new();
+    let recorded = folder.sample(&[], &[&tool("python"), &workload("thread_per_request.py")]);
+    let mut without_frames = 0;
+    for (stack, count) in &recorded.folded().0 {
+        let has_python_root = stack.contains("_bootstrap") || stack.contains("<module>");
+        if stack.contains("[unconfirmed]") && !has_python_root {
+            without_frames += count;
+        }
+    }
+    assert!(
+        without_frames < recorded.samples("total") / 50,
+        "{without_frames} samples"
+    );
+}
+
+#[test]
 fn python_stacks_are_never_torn() {
     let (folder, program) = (Folder::new(), workload("alternating_callers.py"));
     let assert_untorn = |recorded: Recorded| {
