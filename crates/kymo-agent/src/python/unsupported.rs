@@ -1,6 +1,6 @@
 //! Why the calls of a Python interpreter cannot be traced.
 
-use super::api::Object;
+use core::ffi::c_void;
 
 /// What the agent has found lacking. The number goes to the recorder with its notice.
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ pub enum Unsupported {
 }
 
 /// Checks the result of a call of the C API, which is null if the call has failed.
-pub fn checked(result: Object) -> Result<Object, Unsupported> {
+pub fn checked(result: *mut c_void) -> Result<*mut c_void, Unsupported> {
     if result.is_null() {
         Err(Unsupported::CallFailed)
     } else {

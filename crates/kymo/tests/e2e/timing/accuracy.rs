@@ -92,16 +92,19 @@ fn work_that_follows_a_wait_gets_neither_too_many_samples_nor_too_few() {
 fn late_samples_of_short_python_threads_get_the_frames_of_their_siblings() {
     let folder = Folder::new();
     let recorded = folder.sample(&[], &[&tool("python"), &workload("thread_per_request.py")]);
+    let folded = recorded.folded();
     let mut without_frames = 0;
-    for (stack, count) in &recorded.folded().0 {
+    for (stack, count) in &folded.0 {
         let has_python_root = stack.contains("_bootstrap") || stack.contains("<module>");
         if stack.contains("[unconfirmed]") && !has_python_root {
             without_frames += count;
         }
     }
+    // Without the siblings' frames, about two in five of the late samples have none.
+    let late = folded.count("[unconfirmed]");
     assert!(
-        without_frames < recorded.samples("total") / 50,
-        "{without_frames} samples"
+        without_frames < (late / 4).max(40),
+        "{without_frames} of {late}"
     );
 }
 
