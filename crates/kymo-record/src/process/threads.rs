@@ -43,6 +43,15 @@ struct Unidentified {
     stand_in: u32,
 }
 
+/// The result of [`Threads::identify`].
+#[derive(PartialEq)]
+pub enum Identification {
+    /// The thread has its real id, or the agent has not reported it.
+    Done,
+    /// The thread that fits has no end yet. Ask again once the agent's next reports have been taken.
+    TryAgain,
+}
+
 /// The threads of one process.
 pub struct Threads {
     process: ProcessId,
@@ -77,19 +86,17 @@ impl Threads {
     /// Gives our id `tid` to the thread that the agent has reported within the kernel's `life` of it.
     /// Call it for threads in the order of their starts, which is that of their inner ids too.
     ///
-    /// The agent reports no end for a thread that the end of its process has ended. Such a thread
-    /// fits only if `has_process_ended`, as the report may otherwise be yet to come.
-    pub fn identify(&mut self, tid: u32, life: Range<u64>, has_process_ended: bool) {
+    /// The agent reports no end for a thread that the end of its process has ended. That cannot be told
+    /// from a report that is yet to be taken, so such a thread is chosen only if `is_final`.
+    pub fn identify(&mut self, tid: u32, life: Range<u64>, is_final: bool) -> Identification {
         let Some(inner_ids) = &mut self.inner_ids else {
-            return;
+            return Identification::Done;
         };
         let highest_inner = inner_ids.highest_possible(tid);
         let first_starting_at = |start| Unidentified { start, stand_in: 0 };
         let starts = first_starting_at(life.start)..first_starting_at(life.end.max(life.start));
-        let ends_in_life = |thread: &KnownThread| match thread.record.end {
-            Some(end) => end.0 < life.end,
-            None => has_process_ended,
-        };
+        let ends_in_life =
+            |thread: &KnownThread| thread.record.end.is_none_or(|end| end.0 < life.end);
         let fits = |candidate: &&Unidentified| {
             candidate.stand_in & !PID_LIMIT <= highest_inner
                 && self
@@ -99,8 +106,15 @@ impl Threads {
         };
         let candidates = self.unidentified.range(starts).filter(fits);
         let Some(&found) = candidates.min_by_key(|candidate| candidate.stand_in) else {
-            return;
+            return Identification::Done;
         };
+        let has_no_end = self
+            .known
+            .get(&found.stand_in)
+            .is_some_and(|thread| thread.record.end.is_none());
+        if has_no_end && !is_final {
+            return Identification::TryAgain;
+        }
         self.unidentified.remove(&found);
         inner_ids.pair(found.stand_in & !PID_LIMIT, tid);
         // The kernel's word of the thread's start and end is still to be taken, and stores this change.
@@ -109,6 +123,7 @@ impl Threads {
             self.ended.push_back(EndedThread { tid, id: thread.id });
             self.known.insert(tid, thread);
         }
+        Identification::Done
     }
 
     /// Returns the thread that had `tid` at `time`, which is added if it is new. An empty `name` leaves

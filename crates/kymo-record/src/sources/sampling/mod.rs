@@ -133,7 +133,11 @@ impl Source for SamplingSource {
 
     fn store_events(&mut self, processes: &mut Processes, recording: &mut Recording) {
         let fetched = std::mem::take(&mut self.fetched);
-        for event in self.short_threads.match_threads(fetched, processes) {
+        let is_last = self.sampler.is_none();
+        for event in self
+            .short_threads
+            .match_threads(fetched, processes, is_last)
+        {
             match event {
                 SamplerEvent::LostSamples(count) => self.lost_samples += count,
                 SamplerEvent::Synced(number) => self.synced = number,

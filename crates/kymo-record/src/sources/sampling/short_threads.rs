@@ -6,14 +6,15 @@
 
 use kymo_linux::proc::Task;
 use kymo_sampler::SamplerEvent;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::process::table::Processes;
+use crate::process::threads::Identification;
 
 /// Looks through the kernel's events before they are stored.
 #[derive(Default)]
 pub struct ShortThreads {
-    /// The events from the start of a thread that has ended, and whose end had not been reported yet.
+    /// The events from the start of a thread that has ended, and could not be matched yet.
     held_back: Vec<SamplerEvent>,
 }
 
@@ -28,45 +29,35 @@ struct Life {
 
 impl ShortThreads {
     /// Matches the threads that start and end in `fresh`, and returns the events that can be stored now.
-    /// All that the processes themselves wrote before those events must have been taken.
+    /// All that the processes themselves wrote before those events must have been taken. If
+    /// `is_last`, no call follows, so nothing is held back.
     pub fn match_threads(
         &mut self,
         fresh: Vec<SamplerEvent>,
         processes: &mut Processes,
+        is_last: bool,
     ) -> Vec<SamplerEvent> {
         let first_fresh = self.held_back.len();
         let mut events = std::mem::take(&mut self.held_back);
         events.extend(fresh);
-        let ended_pids = ended_processes(&events);
         for life in unmatched_lives(&events, processes) {
-            if let Some(end) = life.end
-                && let Some(process) = processes.get_mut(life.task.pid)
-            {
-                let has_process_ended = ended_pids.contains(&life.task.pid);
-                process
-                    .threads
-                    .identify(life.task.tid, life.start..end, has_process_ended);
-            } else if life.position >= first_fresh {
-                // Nothing is held back twice, as an end may have been lost.
+            // Nothing is held back twice, as an end may have been lost.
+            let is_final = is_last || life.position < first_fresh;
+            let result = match (life.end, processes.get_mut(life.task.pid)) {
+                (Some(end), Some(process)) => {
+                    process
+                        .threads
+                        .identify(life.task.tid, life.start..end, is_final)
+                }
+                _ => Identification::TryAgain,
+            };
+            if result == Identification::TryAgain && !is_final {
                 self.held_back = events.split_off(life.position);
                 break;
             }
         }
         events
     }
-}
-
-/// The processes whose main threads end in `events`.
-fn ended_processes(events: &[SamplerEvent]) -> FxHashSet<u32> {
-    let mut pids = FxHashSet::default();
-    for event in events {
-        if let SamplerEvent::ThreadEnd { task, .. } = event
-            && task.tid == task.pid
-        {
-            pids.insert(task.pid);
-        }
-    }
-    pids
 }
 
 /// The threads that start in `events` and whose inner ids are not known, in the order of their starts.
