@@ -329,7 +329,7 @@ impl RegionStream {
 
 /// What a chunk says of the innermost region, beside its start and end.
 pub enum Extra<T> {
-    /// By how much the metric with this index has risen in the region.
+    /// A measurement: how much the metric with this index rose during the region.
     Measure { index: usize, increase: u64 },
     /// A note, with the data of its region.
     Note(T, Note),

@@ -48,7 +48,7 @@ struct Band {
 }
 
 impl Band {
-    /// By how much the bounds contradict each other. It is below zero if they leave room.
+    /// Returns how far the band's floor lies above its ceiling: below zero if they leave room.
     fn conflict(self) -> f64 {
         self.floor - self.ceiling
     }
