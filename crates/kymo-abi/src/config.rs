@@ -115,6 +115,8 @@ agent_config! {
     flags {
         /// Every module is offered for patching, and not only those that carry a plan.
         functions,
+        /// A process does not read the clock as it exits, since the sampler reports when it ends.
+        untimed_exit,
         /// Calls that wait for a lock are wrapped.
         locks,
         /// Python's calls are traced.

@@ -43,7 +43,7 @@ pub struct ProcessTable {
 pub struct Slot {
     /// When the image started.
     pub start_ticks: AtomicU64,
-    /// When it called `exit`, or zero.
+    /// Zero until it calls `exit`. Then the time of that, or [`crate::shared::UNTIMED_EXIT`].
     pub exit_ticks: AtomicU64,
     /// The status passed to `exit`. Valid once `exit_ticks` is not zero.
     pub exit_code: AtomicU32,

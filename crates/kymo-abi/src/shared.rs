@@ -50,6 +50,9 @@ pub mod left_out {
 /// The signals by which a user asks a program to end: SIGHUP, SIGINT, SIGQUIT and SIGTERM.
 pub const ENDING_SIGNALS: [i32; 4] = [1, 2, 3, 15];
 
+/// Stands in place of the time of an exit at which the agent has not read the clock.
+pub const UNTIMED_EXIT: u64 = u64::MAX;
+
 /// The start of the shared file.
 #[repr(C)]
 pub struct Header {
@@ -65,7 +68,7 @@ pub struct Header {
     pub rings_used: AtomicU32,
     /// The status passed to `exit`. Valid once `exit_ticks` is not zero.
     pub exit_code: AtomicU32,
-    /// When the process called `exit`.
+    /// When the process called `exit`, or [`UNTIMED_EXIT`].
     pub exit_ticks: AtomicU64,
     /// Time that writers spent waiting for room.
     pub wait_ticks: AtomicU64,

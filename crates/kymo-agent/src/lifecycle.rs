@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::core::command::Command;
-use crate::core::{config, idle, process, seccomp, thread};
+use crate::core::{config, idle, process, seccomp, sys, thread};
 use crate::loader::next::{at_fork, environ};
 use crate::loader::own_libc::Glibc;
 use crate::tracing::patching;
@@ -76,6 +76,8 @@ unsafe fn start(arguments_on_stack: Option<*const *const c_char>, glibc: Option<
         source.start();
     }
     runtimes::imports::wrap_all();
+    // SAFETY: a launched program has started no thread yet, and any other is left alone.
+    unsafe { interpose::go::prepare() };
     join_or_stay_idle();
 }
 
@@ -111,6 +113,10 @@ fn join_or_stay_idle() {
 /// Runs in the child of libc's `fork`, so that children that record nothing are still known.
 extern "C" fn after_fork() {
     seccomp::gate::forget_other_threads();
+    // The program may have forbidden `rdtsc` without libc. The child has no reading to keep.
+    if sys::is_rdtsc_forbidden() {
+        thread::stop_without_clock(1);
+    }
     thread::inside_agent(|thread| {
         // SAFETY: a forked child has one thread.
         unsafe { process::forget_parent() };
@@ -124,6 +130,11 @@ extern "C" fn after_fork() {
 }
 
 extern "C" fn on_thread_exit(_: *mut c_void) {
+    // The thread may have forbidden `rdtsc` without libc. Its ring is then reused as that of a thread
+    // which has ended without its destructors.
+    if !kymo_abi::are_ticks_frozen() && sys::is_rdtsc_forbidden() {
+        return;
+    }
     for source in sources::ALL {
         source.thread_ending();
     }

@@ -25,7 +25,10 @@ impl Source for Causal {
     }
 
     fn process_ending(&self, _: Ending) {
-        if !kymo_abi::are_ticks_frozen() && process::joined().is_some() {
+        if super::experiments().is_some()
+            && !kymo_abi::are_ticks_frozen()
+            && process::joined().is_some()
+        {
             super::end_thread();
         }
     }

@@ -7,7 +7,7 @@
 use core::ffi::CStr;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::{Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
 use kymo_abi::process_table::{IDENTITY_BYTES, ProcessTable, Slot};
 use kymo_abi::shared::DOORBELL_SIGNAL;
@@ -20,8 +20,14 @@ use crate::core::{config, text};
 static TABLE: AtomicPtr<ProcessTable> = AtomicPtr::new(null_mut());
 /// Taken from the table's path, as another process could overwrite a copy in the table.
 static RECORDER_PID: AtomicU32 = AtomicU32::new(0);
-/// The slot of this image, or of the ancestor that it is a copy of.
-static SLOT: AtomicPtr<Slot> = AtomicPtr::new(null_mut());
+/// The slot of this image. Unless [`IS_WIPED_ON_FORK`], it may be that of an ancestor.
+static SLOT: OwnPage = OwnPage(AtomicPtr::new(null_mut()));
+/// Whether the kernel clears [`SLOT`] in a forked child, however that child was made.
+static IS_WIPED_ON_FORK: AtomicBool = AtomicBool::new(false);
+
+/// A pointer that shares its page with nothing else.
+#[repr(C, align(4096))]
+struct OwnPage(AtomicPtr<Slot>);
 
 /// Maps the table, if the recorder has one and this process may use it. Returns whether it did.
 pub fn open_table() -> bool {
@@ -29,6 +35,16 @@ pub fn open_table() -> bool {
         return false;
     };
     TABLE.store(table, Relaxed);
+    // SAFETY: the page holds only a pointer, which may be null.
+    let advised = unsafe {
+        syscall!(
+            SYS_madvise,
+            &raw const SLOT,
+            size_of::<OwnPage>(),
+            libc::MADV_WIPEONFORK
+        )
+    };
+    IS_WIPED_ON_FORK.store(advised.is_ok(), Relaxed);
     true
 }
 
@@ -78,7 +94,7 @@ fn map_table() -> Option<*mut ProcessTable> {
 /// Stops this process and its future children from using the table.
 pub fn leave_table() {
     TABLE.store(null_mut(), Relaxed);
-    SLOT.store(null_mut(), Relaxed);
+    SLOT.0.store(null_mut(), Relaxed);
 }
 
 /// Publishes this image in a slot. Returns false if there is no table, or no room in it.
@@ -106,7 +122,7 @@ pub fn publish(is_fork: bool) -> bool {
     slot.identity_bytes.store(identity.len() as u32, Relaxed);
     fill(&slot.identity, identity);
     fill(&slot.thread_name, &sys::thread_name());
-    SLOT.store(core::ptr::from_ref(slot).cast_mut(), Relaxed);
+    SLOT.0.store(core::ptr::from_ref(slot).cast_mut(), Relaxed);
 
     // The recorder can learn which signal ended a process only if it finds the process alive. That
     // is all that is urgent, so it is not woken again for the `exec` after a `fork`.
@@ -124,21 +140,32 @@ fn fill(shared: &[AtomicU8], bytes: &[u8]) {
     }
 }
 
+/// The slot that was published last in this memory.
+fn last_slot() -> Option<&'static Slot> {
+    // SAFETY: a slot lies in the table, which is never unmapped.
+    unsafe { SLOT.0.load(Relaxed).as_ref() }
+}
+
 /// This image's slot. A child that has not published one of its own has none.
 fn own_slot() -> Option<&'static Slot> {
-    // SAFETY: a slot lies in the table, which is never unmapped.
-    let slot = unsafe { SLOT.load(Relaxed).as_ref()? };
-    (slot.pid.load(Relaxed) == sys::pid()).then_some(slot)
+    last_slot().filter(|slot| slot.pid.load(Relaxed) == sys::pid())
 }
 
 pub fn is_published() -> bool {
     own_slot().is_some()
 }
 
-pub fn note_exit(code: u32) {
-    if let Some(slot) = own_slot() {
+/// Notes the image's exit. That takes no system call if the caller `owns_memory`, and so is not a
+/// child that runs in its parent's.
+pub fn note_exit(code: u32, ticks: u64, owns_memory: bool) {
+    let slot = if owns_memory && IS_WIPED_ON_FORK.load(Relaxed) {
+        last_slot()
+    } else {
+        own_slot()
+    };
+    if let Some(slot) = slot {
         slot.exit_code.store(code, Relaxed);
-        slot.exit_ticks.store(kymo_abi::ticks(), Release);
+        slot.exit_ticks.store(ticks, Release);
     }
 }
 

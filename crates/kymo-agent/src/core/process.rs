@@ -4,7 +4,6 @@
 //! table, an image that is not expected to record stays [`idle`], and joins only if it does record.
 //! Any other joins at its start, before it can lower its limits or enter a sandbox.
 
-use core::num::NonZeroUsize;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32};
@@ -19,8 +18,9 @@ use crate::core::extra_rings::ExtraRings;
 use crate::core::lazy_table::LazyTable;
 use crate::core::link::{self, FAILED, FORKED, JOINED, JOINING, Link};
 use crate::core::ring::Writer;
-use crate::core::ring_memory::{self, Anchor};
+use crate::core::ring_memory::{Anchor, RingChain};
 use crate::core::sys::{self, Descriptor, Result, syscall};
+use crate::core::thread_state::this_thread;
 use crate::core::{config, idle, interrupts};
 
 /// Lives in memory that reads as zero in a forked child, however that child was made. The child
@@ -31,9 +31,8 @@ pub struct Process {
     /// too.
     link: Link,
     ring_count: usize,
-    /// The address of the shared file up to its blocks, where rings cannot be mapped piece by
-    /// piece.
-    whole_file: Option<NonZeroUsize>,
+    /// What maps the rings, where they cannot be mapped piece by piece.
+    chain: Option<RingChain>,
     has_admitted_tracer: AtomicBool,
 
     /// For threads that come when every ring is taken. It only counts.
@@ -72,6 +71,8 @@ static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 static EXPECTS_TRACER: AtomicBool = AtomicBool::new(false);
 /// Whether the program has called `PR_SET_PTRACER` itself, in this process or before a fork.
 static HAS_OWN_TRACER: AtomicBool = AtomicBool::new(false);
+/// Whether the program imports `clone`, whose children can run in its memory.
+static MAY_CLONE: AtomicBool = AtomicBool::new(false);
 
 /// Puts off joining until it is known whether the program can record.
 pub fn defer_joining() {
@@ -129,6 +130,17 @@ pub fn expect_tracer() {
 /// The process, unless the caller only borrows its memory, as a `vfork` child does.
 pub fn joined() -> Option<&'static Process> {
     current().filter(|process| process.is_joined())
+}
+
+/// Notes that the program may start a process that shares its memory, without the agent's `vfork`.
+pub fn allow_for_clones() {
+    MAY_CLONE.store(true, Relaxed);
+}
+
+/// Whether the caller is known, without a system call, not to run in its parent's memory. The
+/// thread of a `vfork` child is paused.
+pub fn surely_owns_memory() -> bool {
+    this_thread().paused.get() == 0 && !MAY_CLONE.load(Relaxed)
 }
 
 /// Notes that the program records, or has calls that will.
@@ -280,9 +292,7 @@ pub fn join(forked: bool) -> Result<(&'static Process, Connection)> {
         let header = &*(shared as *const Header);
         process.link = Link::new(header, connection.recorder_pid, wiped_on_fork);
         process.ring_count = ring_count;
-        let bytes_before_blocks = ring_offset(ring_count.min(HEADER_RINGS));
-        process.whole_file =
-            ring_memory::map_whole_if_needed(&file, bytes_before_blocks, process.header());
+        process.chain = RingChain::start_if_needed(&file, header);
         process.ringless.only_count(&process.header().ringless);
         link::CURRENT.store(private as *mut Link, Release);
         STOPPED.store(false, Relaxed);
@@ -428,10 +438,10 @@ impl Process {
         else {
             return self.map_extra()?.open(index, tid, anchor, header);
         };
-        match self.whole_file {
-            Some(file) => writer
+        match &self.chain {
+            Some(chain) => writer
                 .memory
-                .open_mapped(file.get() + ring_offset(index), ring_bytes(index)),
+                .open_mapped(chain.map(index, header)?, ring_bytes(index)),
             None => writer.memory.open(anchor, ring_offset(index), header)?,
         }
         writer.open(control, ring_bytes(index), tid);

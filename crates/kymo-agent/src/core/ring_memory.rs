@@ -3,18 +3,17 @@
 //! All that the agent maps counts against the program's limits on address space and on locked
 //! memory, so a thread that records little must cost little. The process holds no descriptor of the
 //! shared file. Instead `mremap` with an old size of zero maps more of it, from a page that is
-//! mapped. Valgrind and some emulators reject that call, so under them the whole file is mapped at
-//! once.
+//! mapped. Valgrind and some emulators reject that call, so under them a [`RingChain`] maps each
+//! ring in full.
 
 use core::cell::Cell;
-use core::num::NonZeroUsize;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use kymo_abi::shared::Header;
+use kymo_abi::shared::{Header, ring_bytes, ring_offset};
 
-use crate::core::seccomp;
 use crate::core::sys::{Descriptor, PAGE, Result, syscall};
+use crate::core::{interrupts, seccomp};
 
 /// How much of a ring is mapped when a thread claims it.
 const FIRST_BYTES: usize = 16 << 10;
@@ -92,31 +91,61 @@ impl Anchor {
     }
 }
 
-/// Maps all `bytes` of the shared file and returns their address, if an [`Anchor`] does not work.
-pub fn map_whole_if_needed(
-    file: &Descriptor,
-    bytes: usize,
-    header: &'static Header,
-) -> Option<NonZeroUsize> {
-    match Anchor::of_header(header).map(0, PAGE) {
-        Ok(trial) => {
-            // SAFETY: the mapping is new, and nothing uses it.
-            let _ = unsafe { syscall!(SYS_munmap, trial, PAGE) };
-            return None;
+/// How long a thread waits for the thread that is mapping the ring before its own.
+const MAX_CHAIN_WAIT_MILLIS: u32 = 1000;
+
+/// Maps whole rings in their order, where an [`Anchor`] does not work. It holds the first page of the
+/// next ring, and grows that to the whole ring and the first page of the one after.
+pub struct RingChain {
+    next_index: AtomicUsize,
+    next_page: AtomicUsize,
+}
+
+impl RingChain {
+    /// Starts a chain in the shared file, unless an [`Anchor`] works.
+    pub fn start_if_needed(file: &Descriptor, header: &'static Header) -> Option<Self> {
+        match Anchor::of_header(header).map(0, PAGE) {
+            Ok(trial) => {
+                // SAFETY: the mapping is new, and nothing uses it.
+                let _ = unsafe { syscall!(SYS_munmap, trial, PAGE) };
+                return None;
+            }
+            // The program has limited itself, so a chain would fail too.
+            Err(seccomp::filters::REFUSED | libc::EAGAIN) => return None,
+            Err(_) => {}
         }
-        // The program has limited itself, and so large a mapping could harm it.
-        Err(seccomp::filters::REFUSED | libc::EAGAIN) => return None,
-        Err(_) => {}
+        let (access, offset) = (libc::PROT_READ | libc::PROT_WRITE, ring_offset(0));
+        // SAFETY: without MAP_FIXED no mapping is replaced, and the advice is for the new one only.
+        unsafe {
+            let page =
+                syscall!(SYS_mmap, 0, PAGE, access, libc::MAP_SHARED, file.0, offset).ok()?;
+            for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
+                let _ = syscall!(SYS_madvise, page, PAGE, advice);
+            }
+            Some(Self {
+                next_index: AtomicUsize::new(0),
+                next_page: AtomicUsize::new(page),
+            })
+        }
     }
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: without MAP_FIXED no mapping is replaced, and the advice is for the new one only.
-    unsafe {
-        let address = syscall!(SYS_mmap, 0, bytes, access, libc::MAP_SHARED, file.0).ok()?;
-        for advice in [libc::MADV_DONTFORK, libc::MADV_DONTDUMP] {
-            let _ = syscall!(SYS_madvise, address, bytes, advice);
+
+    /// Maps ring `index`, which the calling thread has claimed, and returns its address.
+    pub fn map(&self, index: usize, header: &Header) -> Result {
+        let is_next = || self.next_index.load(Acquire) == index;
+        if !interrupts::wait_until(MAX_CHAIN_WAIT_MILLIS, is_next) {
+            return Err(libc::EAGAIN);
         }
+        let (page, bytes) = (self.next_page.load(Relaxed), ring_bytes(index));
+        // SAFETY: nothing refers to that page, and only the thread that has claimed its ring moves it.
+        let address = unsafe {
+            // After `mlockall` the ring would be locked too, out of the program's allowance.
+            let _ = syscall!(SYS_munlock, page, PAGE);
+            syscall!(SYS_mremap, page, PAGE, bytes + PAGE, libc::MREMAP_MAYMOVE)?
+        };
+        self.next_page.store(address + bytes, Relaxed);
+        self.next_index.store(index + 1, Release);
         header.mapped_ring_bytes.fetch_add(bytes as u64, Relaxed);
-        NonZeroUsize::new(address)
+        Ok(address)
     }
 }
 

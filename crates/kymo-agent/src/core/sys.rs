@@ -59,6 +59,14 @@ pub fn thread_name() -> [u8; 16] {
     name
 }
 
+/// Whether `rdtsc` would fault in this thread.
+pub fn is_rdtsc_forbidden() -> bool {
+    let mut mode: c_int = 0;
+    // SAFETY: the kernel writes one integer.
+    let _ = unsafe { syscall!(SYS_prctl, libc::PR_GET_TSC, &raw mut mode) };
+    mode == libc::PR_TSC_SIGSEGV
+}
+
 /// In nanoseconds.
 fn read_clock(clock: libc::clockid_t) -> i64 {
     let mut now = libc::timespec {

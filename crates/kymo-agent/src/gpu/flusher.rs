@@ -128,7 +128,9 @@ impl Flusher {
     }
 
     pub fn is_in_this_process(&self) -> bool {
-        self.pid.load(Relaxed) == sys::pid()
+        // A program that has used no GPU must be able to exit without a system call of the agent's.
+        let pid = self.pid.load(Relaxed);
+        pid != 0 && pid == sys::pid()
     }
 
     pub fn has_ended(&self) -> bool {

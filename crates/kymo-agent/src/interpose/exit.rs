@@ -1,10 +1,15 @@
 //! Notes when and how the process exits. Only its parent could otherwise tell.
+//!
+//! By then the program may have forbidden itself system calls or `rdtsc` without libc, so that the
+//! agent has not heard of it. Under the defaults, noting the exit therefore takes neither.
 
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
+use kymo_abi::shared::UNTIMED_EXIT;
+
 use crate::core::arch::{observe_then_forward, weak_symbol};
-use crate::core::{idle, process};
+use crate::core::{config, idle, link, process};
 use crate::loader::next::Next;
 use crate::source::Ending;
 use crate::sources;
@@ -36,14 +41,21 @@ fn note_exit(code: c_int, ending: Ending) {
         return;
     }
     let code = code as u32 & 0xff;
-    if let Some(process) = process::joined() {
-        process.header().exit_code.store(code, Relaxed);
-        process
-            .header()
-            .exit_ticks
-            .store(kymo_abi::ticks(), Release);
+    let ticks = if config::settings().untimed_exit {
+        UNTIMED_EXIT
     } else {
-        idle::note_exit(code);
+        kymo_abi::ticks()
+    };
+    let owns_memory = process::surely_owns_memory();
+    let header = link::header()
+        .filter(|_| owns_memory)
+        .or_else(|| Some(process::joined()?.header()));
+    match header {
+        Some(header) => {
+            header.exit_code.store(code, Relaxed);
+            header.exit_ticks.store(ticks, Release);
+        }
+        None => idle::note_exit(code, ticks, owns_memory),
     }
 }
 

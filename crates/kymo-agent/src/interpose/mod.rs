@@ -4,6 +4,7 @@ mod environment;
 mod exec;
 mod exit;
 mod filters;
+pub mod go;
 mod loading;
 mod memory_locks;
 mod next_program;

@@ -64,6 +64,9 @@ fn wrap(module: &Module) {
         if LOADER_FUNCTIONS.contains(&import.name) {
             process::allow_for_records();
         }
+        if import.name == b"clone" {
+            process::allow_for_clones();
+        }
         install_stand_ins(module, &import);
         let function = find_wrapped(import.name, is_causal);
         uses_mpi |= function.is_some_and(|function| function.table.library == Library::MPI);

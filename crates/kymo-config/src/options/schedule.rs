@@ -16,6 +16,14 @@ pub struct Schedule {
     pub trigger: Option<RegionTrigger>,
 }
 
+impl Schedule {
+    /// Whether there is one window, from the start to the end.
+    pub fn is_always_open(&self) -> bool {
+        let is_endless = |first: &Period| first.delay == 0 && first.duration.is_none();
+        self.periods.first().is_none_or(is_endless) && !self.starts_paused && self.trigger.is_none()
+    }
+}
+
 /// A pause and then a recording window, which may repeat.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Period {

@@ -5,10 +5,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use kymo_abi::process_table::{ProcessTable, Slot};
+use kymo_abi::shared::UNTIMED_EXIT;
 use kymo_linux::namespaces::PID_LIMIT;
 
 use crate::shared_file::SharedFile;
@@ -20,7 +21,19 @@ pub const TABLE_BYTES: u64 = size_of::<ProcessTable>().next_multiple_of(4096) as
 #[derive(Clone, Copy)]
 pub struct ExitCall {
     pub code: i32,
-    pub ticks: u64,
+    /// When the call was made, unless the process has left it to the sampler to report its end.
+    pub ticks: Option<u64>,
+}
+
+impl ExitCall {
+    /// Reads the two fields in which a process notes its exit. `None` until it has.
+    pub fn read(code: &AtomicU32, ticks: &AtomicU64) -> Option<Self> {
+        let ticks = ticks.load(Acquire);
+        (ticks != 0).then(|| Self {
+            code: code.load(Relaxed) as i32,
+            ticks: (ticks != UNTIMED_EXIT).then_some(ticks),
+        })
+    }
 }
 
 /// The table of one recording.
@@ -122,9 +135,7 @@ impl TakenSlot {
 
     /// The program's call of `exit`, once it has made that.
     pub fn exit_call(&self) -> Option<ExitCall> {
-        let ticks = self.fields().exit_ticks.load(Acquire);
-        let code = self.fields().exit_code.load(Relaxed) as i32;
-        (ticks != 0).then_some(ExitCall { code, ticks })
+        ExitCall::read(&self.fields().exit_code, &self.fields().exit_ticks)
     }
 
     /// Why the program could not connect when it had something to record.

@@ -8,7 +8,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use kymo_abi::shared::Header;
 use kymo_store::{Ending, NameId, Nanos, PartWriter, RegionDuration};
@@ -241,9 +241,7 @@ impl Image {
 
     /// The program's call of `exit`, once it has made that.
     pub(super) fn exit_call(&self) -> Option<ExitCall> {
-        let ticks = self.header().exit_ticks.load(Acquire);
-        let code = self.header().exit_code.load(Relaxed) as i32;
-        (ticks != 0).then_some(ExitCall { code, ticks })
+        ExitCall::read(&self.header().exit_code, &self.header().exit_ticks)
     }
 
     /// How much of the process's address space the header and the rings take.

@@ -313,6 +313,9 @@ impl Processes {
     }
 
     /// Stores the end of a process, unless it is the root, whose end comes with that of the recording.
+    ///
+    /// A process whose time of exit is still to come from the sampler only loses its pidfd. So it is
+    /// found gone again at a later flush.
     pub fn end(
         &mut self,
         pid: u32,
@@ -320,9 +323,12 @@ impl Processes {
         recording: &mut Recording,
         handler: &mut impl MessageHandler,
     ) {
-        if pid != self.root
-            && let Some(process) = self.by_pid.get_mut(&pid)
-        {
+        let Some(process) = self.by_pid.get_mut(&pid).filter(|_| pid != self.root) else {
+            return;
+        };
+        let found_at = process.note_gone(now);
+        let is_sampler_behind = self.sampled_until.is_none_or(|time| time < found_at);
+        if !(process.lacks_end_time() && is_sampler_behind && now < found_at + LINGER_NS) {
             process.end(None, now, recording, handler);
         }
     }

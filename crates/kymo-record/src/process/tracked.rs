@@ -33,7 +33,9 @@ pub struct TrackedProcess {
     named_at: u64,
     /// When the kernel reported the end of the process's last thread.
     pub last_thread_end: Option<u64>,
-    /// When the recorder found that the process had ended.
+    /// What was found when the process was first seen to be gone, until its end is stored.
+    found_gone: Option<FoundGone>,
+    /// When the recorder stored the end of the process.
     pub ended_at: Option<u64>,
     /// Becomes readable when the process ends. Old kernels have none, nor does a process long gone.
     pidfd: Option<OwnedFd>,
@@ -48,6 +50,14 @@ pub struct TrackedProcess {
     pub(super) table_bytes: u64,
 }
 
+/// The moment at which the recorder found a process gone.
+#[derive(Clone, Copy)]
+struct FoundGone {
+    time: u64,
+    /// What the kernel said of its end then. It may no longer say so later.
+    status: Option<ExitStatus>,
+}
+
 impl TrackedProcess {
     /// Stores a new process.
     pub(super) fn new(mut record: Process, part: &mut PartWriter) -> Self {
@@ -59,6 +69,7 @@ impl TrackedProcess {
             record,
             named_at: 0,
             last_thread_end: None,
+            found_gone: None,
             ended_at: None,
             pidfd: pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()),
             threads: Threads::new(id),
@@ -251,6 +262,22 @@ impl TrackedProcess {
         }
     }
 
+    /// Notes that the process is gone at `now`, and returns when that was first found.
+    pub(super) fn note_gone(&mut self, now: u64) -> u64 {
+        let found = self.found_gone.unwrap_or_else(|| FoundGone {
+            time: now,
+            status: self.status_from_kernel(),
+        });
+        self.found_gone = Some(found);
+        self.pidfd = None;
+        found.time
+    }
+
+    /// Whether the process has exited without reading the clock, and the sampler has yet to say when.
+    pub(super) fn lacks_end_time(&self) -> bool {
+        self.last_thread_end.is_none() && self.exit_call().is_some_and(|call| call.ticks.is_none())
+    }
+
     /// Stores the end of a process that was found ended at `now`. Its `status` is known only if it is
     /// the recorder's child.
     pub fn end(
@@ -261,18 +288,19 @@ impl TrackedProcess {
         handler: &mut impl MessageHandler,
     ) {
         let exit_call = self.exit_call();
-        let status = status.or_else(|| best_status(self.status_from_kernel(), exit_call));
+        let found_at = self.note_gone(now);
+        let from_kernel = self.found_gone.and_then(|found| found.status);
+        let status = status.or_else(|| best_status(from_kernel, exit_call));
         tracing::debug!(self.record.pid, ?status, "a process has ended");
-        let end = match exit_call {
-            Some(call) => recording.clock.time(call.ticks),
-            None => self.last_thread_end.unwrap_or(now),
+        let end = match exit_call.and_then(|call| call.ticks) {
+            Some(ticks) => recording.clock.time(ticks),
+            None => self.last_thread_end.unwrap_or(found_at),
         };
         self.record.exit_code = status.and_then(|status| status.code());
         self.record.signal = status.and_then(|status| status.signal());
         self.record.end = Some(Nanos(end));
         recording.part.update_process(self.id, &self.record);
         self.ended_at = Some(now);
-        self.pidfd = None;
         let root_ending = if self.record.signal.is_some() {
             Ending::Unfinished
         } else {
@@ -346,7 +374,10 @@ mod tests {
 
     #[test]
     fn a_kill_during_exit_wins_and_the_kernels_zero_does_not() {
-        let exit_3 = Some(ExitCall { code: 3, ticks: 1 });
+        let exit_3 = Some(ExitCall {
+            code: 3,
+            ticks: None,
+        });
         let (killed, zero) = (ExitStatus::from_raw(libc::SIGKILL), ExitStatus::from_raw(0));
         assert_eq!(best_status(Some(killed), exit_3), Some(killed));
         assert_eq!(best_status(Some(zero), exit_3).unwrap().code(), Some(3));

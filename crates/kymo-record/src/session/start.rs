@@ -209,10 +209,11 @@ impl<'a> Setup<'a> {
             source.configure_agent(&mut config);
         }
         // A process can stay unconnected unless the agent is to trace or sample from its start. The stacks
-        // of graphs matter only once it uses a GPU, and then it connects anyway.
+        // of graphs matter only once it uses a GPU, and then it connects anyway. An untimed exit is less work.
         let has_work_at_start = config
             != AgentConfig {
                 graph_stacks: config.graph_stacks,
+                untimed_exit: config.untimed_exit,
                 ..AgentConfig::EMPTY
             };
         if !has_work_at_start {

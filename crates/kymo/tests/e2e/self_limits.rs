@@ -1,6 +1,6 @@
 //! A program that limits itself, or leaves the agent's reach, runs as it does without Kymo.
 
-use crate::support::{Folder, KYMO, Recorded, text};
+use crate::support::{Folder, KYMO, Recorded, script, text};
 
 #[test]
 fn limits_on_address_space_and_locked_memory_leave_room_for_the_program() {
@@ -51,6 +51,25 @@ fn a_program_that_may_not_read_the_clock_runs_on_unrecorded() {
                 (vec!["worked".into()], 1)
             );
             recorded.assert_gap("read the clock");
+        }
+    }
+}
+
+#[test]
+fn a_program_that_limits_itself_without_libc_ends_as_it_does_alone() {
+    let folder = Folder::new();
+    for (compiler, marks) in [("cc -O2 -pthread", 0), ("cc -O2 -pthread -DMARKS", 1)] {
+        folder.compile(compiler, "raw_limits.c", "app");
+        for [limit, ending] in [
+            ["filter", "exit"],
+            ["filter", "_exit"],
+            ["tsc", "exit"],
+            ["tsc", "_exit"],
+            ["tsc", "fork"],
+            ["tsc", "thread"],
+        ] {
+            let recorded = folder.sample(&[], &["./app", limit, ending]);
+            assert_eq!(recorded.calls("mark"), marks, "{limit}, {ending}");
         }
     }
 }
@@ -152,6 +171,19 @@ fn no_events_are_lost_under_valgrind() {
     }
 }
 
+#[test]
+fn under_valgrind_only_the_rings_that_are_used_are_mapped() {
+    let folder = Folder::with("self_limits.c");
+    let command = [
+        "valgrind",
+        "-q",
+        "--tool=none",
+        "./app",
+        "address-space-for-valgrind",
+    ];
+    assert_eq!(folder.sample(&[], &command).calls("step"), 202_001);
+}
+
 fn assert_loader_is_silent(recorded: &Recorded) {
     let said = text(&recorded.output.stderr);
     assert!(
@@ -202,6 +234,22 @@ fn the_loader_of_a_32_bit_program_prints_nothing() {
         preload.ends_with(".so") && !preload.contains(':'),
         "{preload}"
     );
+}
+
+#[test]
+fn the_loader_prints_nothing_in_a_32_bit_child_of_a_dynamically_linked_go_program() {
+    let folder = Folder::with("sandbox.c");
+    let build = "cc -m32 -nostdlib -pie -Wl,-dynamic-linker,/lib/ld-linux.so.2";
+    folder.compile(build, "thirty_two.s", "small");
+    let (cache, source) = (env!("CARGO_TARGET_TMPDIR"), script("launcher.go"));
+    for flag in ["-ldflags=-linkmode=external", "-buildmode=pie"] {
+        folder.shell(&format!(
+            "HOME=$PWD GOCACHE='{cache}/go' go build {flag} -o launcher '{source}'"
+        ));
+        assert_loader_is_silent(&folder.sample(&[], &["./launcher", "./small"]));
+        let recorded = folder.sample(&[], &["./launcher", "./app"]);
+        assert_eq!(recorded.calls("step"), 5000, "{flag}");
+    }
 }
 
 #[test]

@@ -70,6 +70,9 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "address-space")) {
         setrlimit(RLIMIT_AS, &(struct rlimit){64 * MIB, 64 * MIB});
         wanted = 48 * MIB;
+    } else if (!strcmp(argv[1], "address-space-for-valgrind")) {
+        setrlimit(RLIMIT_AS, &(struct rlimit){512 * MIB, 512 * MIB});
+        wanted = 256 * MIB;
     } else if (!strcmp(argv[1], "no-address-space")) {
         setrlimit(RLIMIT_AS, &(struct rlimit){0, 0});
         steps(200000);

@@ -55,7 +55,7 @@ pub const RECORDING_CALLS: [Call; 20] = [
 ];
 
 /// What the agent needs at its start and at an `exec`, beyond what the loader does.
-const STARTING_CALLS: [Call; 18] = [
+const STARTING_CALLS: [Call; 20] = [
     (libc::SYS_getpid, [0; 3]),
     (libc::SYS_getppid, [0; 3]),
     (libc::SYS_getcwd, [0; 3]),
@@ -74,12 +74,14 @@ const STARTING_CALLS: [Call; 18] = [
     (libc::SYS_statx, [0; 3]),
     (libc::SYS_pread64, [0; 3]),
     (libc::SYS_madvise, [0, 0, libc::MADV_DONTDUMP as _]),
+    (libc::SYS_madvise, [0, 0, libc::MADV_WIPEONFORK as _]),
     (libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as _, 0, 0]),
     (
         libc::SYS_kill,
         [0, kymo_abi::shared::DOORBELL_SIGNAL as _, 0],
     ),
     (libc::SYS_prctl, [libc::PR_GET_NAME as _, 0, 0]),
+    (libc::SYS_prctl, [libc::PR_GET_TSC as _, 0, 0]),
     (libc::SYS_prctl, [libc::PR_GET_SECCOMP as _, 0, 0]),
     (libc::SYS_prctl, [libc::PR_SET_PTRACER as _, 0, 0]),
     (libc::SYS_clone, [0; 3]),

@@ -33,6 +33,8 @@ pub struct SamplingSource {
     threads: Option<ThreadChoice>,
     /// Whether the sampler unwinds the stacks of GPU launches.
     unwinds_launches: bool,
+    /// Whether the recording has no planned pauses, in which the sampler would miss the ends of processes.
+    is_continuous: bool,
     /// Whether time in the kernel gives no samples, as for an unprivileged user.
     misses_kernel: bool,
     sampler: Option<Sampler>,
@@ -59,6 +61,7 @@ impl SamplingSource {
             plan,
             threads: options.threads.clone(),
             unwinds_launches: options.launch_stacks,
+            is_continuous: options.schedule.is_always_open(),
             sampler: None,
             queue: SamplerQueue::default(),
             fetched: Vec::new(),
@@ -74,6 +77,7 @@ impl Source for SamplingSource {
         if let Some(plan) = &self.plan {
             config.timer_period_ns = plan.timer_period;
             config.graph_stacks = true;
+            config.untimed_exit = self.is_continuous && plan.session.is_some();
             // Without perf, a process's mappings can be read only while it lives.
             config.linger = self.unwinds_launches && plan.session.is_none();
         }
