@@ -21,6 +21,8 @@ pub struct Shortfalls {
     pub is_memory_refused: bool,
     /// For how long switches came too fast to be recorded one by one.
     pub summarised_ns: u64,
+    /// The timer samples that were refused, as a loop had kept step with the kernel's tick.
+    pub samples_in_step: u64,
     /// The runtimes whose generated code lacked names or callers.
     pub jit_runtimes: Vec<JitRuntime>,
 }
@@ -80,6 +82,14 @@ impl Shortfalls {
                  the timeline is not known"
             );
             gaps.push(Gap::new("switches_summarised", text));
+        }
+        if let count @ 1.. = self.samples_in_step {
+            let text = format!(
+                "A loop kept step with the kernel's tick, so timers saw only a part of it. {count} \
+                 samples that would have overstated that part count as [not sampled]. Allow perf \
+                 to see the rest; `kymo doctor` says how"
+            );
+            gaps.push(Gap::counted("timers_in_step", count, text));
         }
         if let skipped @ 1.. = python_budget.skipped {
             let text = format!(

@@ -272,6 +272,7 @@ impl MainLoop {
         self.drain(now);
         let Dispatcher { observer, polling } = &mut self.dispatcher;
         if let Some(polling) = polling {
+            observer.make_spot_checks();
             polling.look(observer, now);
         }
         if self.next_paused_sweep.is_some_and(|due| due <= now) {

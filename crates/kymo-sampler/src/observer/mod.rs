@@ -2,7 +2,9 @@
 //! start, switch and end, and its samples. The results are events for the thread that stores them.
 
 mod samples;
+mod spot_checks;
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -49,6 +51,8 @@ pub struct Observer {
     sample_count: u64,
     sampled_ns: u64,
     handovers: Handovers,
+    /// The threads whose last timer sample waits for a spot check, in the order of their turns.
+    unchecked_threads: VecDeque<u32>,
     /// Whether records have been lost since the threads' states were last checked.
     pub has_lost_records: bool,
     pub unwinder: Unwinder,
@@ -84,6 +88,7 @@ impl Observer {
             sample_count: 0,
             sampled_ns: 0,
             handovers: Handovers::default(),
+            unchecked_threads: VecDeque::new(),
             has_lost_records: false,
             unwinder: Unwinder::default(),
         }

@@ -59,6 +59,9 @@ impl Observer {
         self.share_python(task.pid, time);
         self.sample_count += 1;
         self.sampled_ns += weight;
+        if sent_frames.is_some_and(|frames| self.refuse_if_in_step(task, time, raw, frames)) {
+            return;
+        }
         let sample = Sample {
             thread: ThreadId(task.tid),
             time: Nanos(time),

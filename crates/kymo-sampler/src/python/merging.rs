@@ -18,7 +18,7 @@ pub struct NativeFrame {
 }
 
 /// The word on the stack that holds a frame's return address. While it is unchanged, the call goes on.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ReturnSlot {
     pub address: u64,
     pub value: u64,

@@ -139,12 +139,16 @@ impl Process {
 
     /// Reads the stack of a thread that is blocked at this stack pointer.
     pub fn read_stack(&self, tid: u32, stack_pointer: u64) -> Option<PythonStack> {
-        let mut heap = self.heap(tid);
-        let chain = self
-            .known_chain(&mut heap)
-            .or_else(|| self.find_chain(&mut heap, stack_pointer))?;
+        let chain = self.read_chain(tid, stack_pointer)?;
         let stack = self.resolve(tid, &chain.frames, chain.is_whole);
         stack.is_valid().then_some(stack)
+    }
+
+    /// Reads the frames of the thread whose native stack holds `stack_pointer`.
+    pub fn read_chain(&self, tid: u32, stack_pointer: u64) -> Option<FrameChain> {
+        let mut heap = self.heap(tid);
+        self.known_chain(&mut heap)
+            .or_else(|| self.find_chain(&mut heap, stack_pointer))
     }
 
     /// The frames of a thread that has been found before. `None` if it has none now.

@@ -12,7 +12,7 @@ use kymo_store::{LocationId, Stack};
 use kymo_symbols::Registers;
 
 use crate::memory::{LiveMemory, StackCopy};
-use crate::python::{self, FallbackFrames, Fit, NativeFrame, PythonLocations, Role, Snapshot};
+use crate::python::{self, FallbackFrames, Fit, NativeFrame, PythonLocations, ReturnSlot, Role, Snapshot};
 use crate::stacks::address_space::AddressSpace;
 use crate::stacks::deep_stack::DeepStack;
 use crate::stacks::modules::ModuleKind;
@@ -100,6 +100,11 @@ impl Unwinder {
     /// Whether the stack that was walked last has Python's evaluator on it.
     pub fn is_in_python(&self) -> bool {
         self.steps.iter().any(|step| step.role == Role::Evaluator)
+    }
+
+    /// The return addresses of the stack that was walked last, with their places.
+    pub fn return_slots(&self) -> impl Iterator<Item = ReturnSlot> {
+        self.steps.iter().filter_map(Step::return_slot)
     }
 
     /// Chooses the best Python frames that there are for a sample. All but its own, confirmed ones get

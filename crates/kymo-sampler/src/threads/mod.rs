@@ -5,6 +5,7 @@ pub mod child_clocks;
 pub mod counters;
 pub mod cpu_time;
 pub mod handovers;
+pub mod lock_step;
 pub mod marker_samples;
 pub mod period_draw;
 pub mod schedstat;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use kymo_linux::proc::Task;
+use kymo_linux::proc::{self, Task};
 
 /// A thread's totals since it started.
 #[derive(Clone, Copy, Default)]
@@ -38,4 +38,18 @@ impl SchedStat {
         };
         (totals.slices > 0).then_some(totals)
     }
+}
+
+/// Whether a thread is on a CPU now: it has been given one more often than it has left one. Its
+/// state in `/proc` does not tell, as that is also `R` on a run queue.
+pub fn is_on_cpu(task: Task) -> bool {
+    let Some(totals) = SchedStat::read(task) else {
+        return false;
+    };
+    let status = proc::text(task.path("status")).unwrap_or_default();
+    let waits = proc::field(&status, "voluntary_ctxt_switches");
+    let preemptions = proc::field(&status, "nonvoluntary_ctxt_switches");
+    waits
+        .zip(preemptions)
+        .is_some_and(|(waits, preemptions)| totals.slices > waits + preemptions)
 }

@@ -20,6 +20,7 @@ use crate::stacks::paths::{Marker, Paths};
 use crate::threads::child_clocks::{ChildClocks, EndedThread, Parent};
 use crate::threads::counters::ThreadCounters;
 use crate::threads::cpu_time::{CpuTime, ThreadTime};
+use crate::threads::lock_step::LockStepTest;
 use crate::threads::marker_samples::MarkerSamples;
 use crate::threads::schedstat::SchedStat;
 use crate::threads::states::{PresentState, States};
@@ -45,8 +46,12 @@ pub struct Thread {
     pub is_chosen: bool,
     pub states: States,
     pub deep_stack: DeepStack,
-    /// A short thread shares these with its siblings, as it has too few samples to fill its own.
     pub fallback_frames: Rc<RefCell<FallbackFrames>>,
+    /// Whether `fallback_frames` are those of its siblings. A young thread has too few samples to
+    /// fill its own.
+    shares_fallback_frames: bool,
+    /// The test of its timer samples, which it gets only without perf.
+    pub lock_step: LockStepTest,
     pub counters: Option<ThreadCounters>,
     started: u64,
     /// The thread that started it, which may be in another process.
@@ -185,6 +190,8 @@ impl Threads {
             } else {
                 Rc::default()
             },
+            shares_fallback_frames: lifetime.is_some(),
+            lock_step: LockStepTest::default(),
             counters,
             started: time,
             parent,
@@ -280,7 +287,7 @@ impl Threads {
                     .wasted_samples
                     .update(|count| count.saturating_add(1));
                 // The thread has outlived its youth, and may run other code than its siblings.
-                if Rc::strong_count(&thread.fallback_frames) > 1 {
+                if std::mem::take(&mut thread.shares_fallback_frames) {
                     thread.fallback_frames = Rc::default();
                 }
                 false
