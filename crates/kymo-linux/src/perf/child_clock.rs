@@ -19,11 +19,17 @@ const MAX_STACK_BYTES: u32 = 16 << 10;
 
 /// A sampling clock that a thread passes on to its children. Dropping it removes it from all threads.
 pub struct ChildClock {
-    /// The perf event for each CPU.
-    events: Vec<Arc<OwnedFd>>,
+    events: Vec<CpuEvent>,
     /// An event that is not inherited. It keeps the kernel from swapping the thread's events with
     /// a child's, after which the thread's half-run timer would end with the child.
     _anchor: OwnedFd,
+}
+
+/// The clock's perf event for one CPU.
+struct CpuEvent {
+    cpu: u32,
+    descriptor: Arc<OwnedFd>,
+    period: u64,
 }
 
 impl ChildClock {
@@ -40,7 +46,8 @@ impl ChildClock {
         };
         for (index, cpu) in session.cpus.iter().enumerate() {
             let mut attributes = cpu.attributes;
-            attributes.sample_period = tagged(period(index));
+            let period = tagged(period(index));
+            attributes.sample_period = period;
             attributes.sample_stack_user = attributes.sample_stack_user.min(MAX_STACK_BYTES);
             attributes.set_disabled(0);
             attributes.set_enable_on_exec(0);
@@ -50,20 +57,30 @@ impl ChildClock {
             attributes.set_comm_exec(0);
             attributes.set_mmap(0);
             attributes.set_mmap2(0);
-            let event = Arc::new(cpu.open_into_ring(attributes, tid)?);
-            cpu.signal.add(&event);
-            clock.events.push(event);
+            let descriptor = Arc::new(cpu.open_into_ring(attributes, tid)?);
+            cpu.signal.add(&descriptor);
+            clock.events.push(CpuEvent {
+                cpu: cpu.number,
+                descriptor,
+                period,
+            });
         }
         Ok(clock)
     }
 
     /// Sets the period that later children get on the CPUs with these indexes.
-    pub fn set_period(&self, cpus: Range<usize>, period: u64) {
+    pub fn set_period(&mut self, cpus: Range<usize>, period: u64) {
         let period = tagged(period);
-        for event in self.events.iter().take(cpus.end).skip(cpus.start) {
+        for event in self.events.iter_mut().take(cpus.end).skip(cpus.start) {
+            event.period = period;
             // SAFETY: the descriptor is a perf event, and the request reads one `u64`.
-            unsafe { libc::ioctl(event.as_raw_fd(), PERIOD as _, &raw const period) };
+            unsafe { libc::ioctl(event.descriptor.as_raw_fd(), PERIOD as _, &raw const period) };
         }
+    }
+
+    /// Each CPU's number, with the period that a child would get there now.
+    pub fn periods(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.events.iter().map(|event| (event.cpu, event.period))
     }
 }
 

@@ -14,6 +14,7 @@ use crate::python::{FrameChain, Snapshot};
 use crate::stacks::deep_stack::DeepStack;
 use crate::stacks::unwinder::{ThreadSnapshot, Unwound};
 use crate::threads::states::WaitReading;
+use crate::threads::table::Weighed;
 
 /// The most waits whose stacks are read in one round.
 const READS_A_ROUND: usize = 48;
@@ -48,7 +49,7 @@ impl Observer {
         if raw.registers.pc() == 0 && raw.is_in_kernel {
             return;
         }
-        let Some(weight) = self.threads.weigh(task.tid, raw, time) else {
+        let Some(Weighed { weight, kept }) = self.threads.weigh(task.tid, raw, time) else {
             return;
         };
         let Some((Unwound { stack, is_whole }, may_be_in_python)) =
@@ -69,6 +70,13 @@ impl Observer {
             weight,
             is_truncated: !is_whole,
         };
+        if kept.lead_in {
+            let stack = self.unwinder.paths.unconfirmed(stack);
+            self.emit(SamplerEvent::Sample(task.pid, Sample { stack, ..sample }));
+        }
+        if !kept.sample {
+            return;
+        }
         // Such a sample also stands for those that were skipped to save the cost of their frames.
         let copies = if may_be_in_python {
             self.readers.budget.copies()

@@ -83,7 +83,12 @@ impl Observer {
 
 /// Adds a check to `test`, if the thread is on a CPU. A call counts as found if either of two
 /// readings has it, as one reading can miss a call that comes and goes within nanoseconds.
-fn check(task: Task, test: &mut LockStepTest, python: Option<&python::Process>, live: &mut LiveMemory) {
+fn check(
+    task: Task,
+    test: &mut LockStepTest,
+    python: Option<&python::Process>,
+    live: &mut LiveMemory,
+) {
     let mut found = FxHashSet::default();
     read_calls(task, test, python, live, &mut found);
     if schedstat::is_on_cpu(task) {

@@ -34,7 +34,7 @@ pub enum Marker {
     Kernel,
     /// An address at which no code is mapped, or a Python frame without a code object.
     Unknown,
-    /// Below Python frames that may be of another moment, or in the place of frames that were not read.
+    /// Below frames that may be of another moment, or in the place of frames that were not read.
     Unconfirmed,
     /// The root of a stack whose outer frames were read after the sample, and may have changed.
     CompletedLater,
@@ -105,6 +105,20 @@ impl Paths {
         let location = self.add_location(marker.name().into(), 0);
         self.locations.insert(key, location);
         location
+    }
+
+    /// The stack with `[unconfirmed]` as a new leaf, unless that is its leaf already.
+    pub fn unconfirmed(&mut self, stack: Stack) -> Stack {
+        let leaf = self.marker(Marker::Unconfirmed);
+        if stack.leaf == leaf {
+            return stack;
+        }
+        let callers = match self.paths.get(&stack) {
+            Some(known) => Some(*known),
+            None if self.paths.len() < MAX_PATHS => Some(self.path(stack)),
+            None => stack.callers,
+        };
+        Stack { callers, leaf }
     }
 
     /// The location of an address in a module's file.

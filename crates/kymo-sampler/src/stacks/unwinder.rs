@@ -12,7 +12,9 @@ use kymo_store::{LocationId, Stack};
 use kymo_symbols::Registers;
 
 use crate::memory::{LiveMemory, StackCopy};
-use crate::python::{self, FallbackFrames, Fit, NativeFrame, PythonLocations, ReturnSlot, Role, Snapshot};
+use crate::python::{
+    self, FallbackFrames, Fit, NativeFrame, PythonLocations, ReturnSlot, Role, Snapshot,
+};
 use crate::stacks::address_space::AddressSpace;
 use crate::stacks::deep_stack::DeepStack;
 use crate::stacks::modules::ModuleKind;

@@ -6,14 +6,13 @@
 //! second clock fires about four times as often as the usual one, so it is kept only while short
 //! threads matter.
 
-use std::cell::Cell;
-use std::ops::Range;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use crate::threads::period_draw::PeriodDraw;
-use crate::threads::young_threads::ClockLifetime;
+use crate::threads::tick_weights::PeriodRange;
+use crate::threads::young_threads::{CpuPeriods, SharedClock, YoungThread};
 use kymo_linux::clock;
 use kymo_linux::perf::{self, ChildClock, Session};
 
@@ -26,8 +25,8 @@ const WINDOW_PERIODS: u64 = 200;
 /// A thread that is younger than this is likely to end before its clock would be of use.
 const MIN_PARENT_AGE_NS: u64 = 5_000_000;
 /// A shorter period would leave a thread little time between interrupts. In a virtual machine
-/// they can also come tens of microseconds late, and ticks could not be told apart.
-const MIN_PERIOD_NS: u64 = 32_000;
+/// they take over 10 µs, so ticks would be missed.
+const MIN_PERIOD_NS: u64 = 20_000;
 /// Long-lived children keep the clock until it is closed, which happens after this many samples.
 const MAX_WASTED_SAMPLES: u32 = 32;
 /// Each CPU has an event, and each change of a period interrupts the clock's thread. So a round
@@ -56,13 +55,42 @@ impl Demand {
 /// The second clock of one parent thread.
 struct Clock {
     events: ChildClock,
-    lifetime: Rc<ClockLifetime>,
+    shared: Rc<SharedClock>,
+    /// The periods since the last draw, its time, and the periods before it. A thread's start is
+    /// known only a round later, so it can precede that draw.
+    periods: CpuPeriods,
+    drawn_at: u64,
+    earlier_periods: CpuPeriods,
     /// The source of periods for each group of CPUs, and the index of the group whose turn is next.
     draws: Vec<PeriodDraw>,
     next_draw: usize,
     /// The children that have inherited it, and their number at the last draw.
     children: u64,
     children_at_draw: u64,
+}
+
+impl Clock {
+    /// Counts a child that has started at `time`, and returns the periods that it has copied.
+    fn add_child(&mut self, time: u64) -> CpuPeriods {
+        self.children += 1;
+        if time < self.drawn_at {
+            self.earlier_periods.clone()
+        } else {
+            self.periods.clone()
+        }
+    }
+
+    /// Gives the next group of CPUs a new period.
+    fn draw_period(&mut self, range: PeriodRange) {
+        let period = range.period_at(self.draws[self.next_draw].next(self.children));
+        let first = self.next_draw * CPUS_A_DRAW;
+        self.events.set_period(first..first + CPUS_A_DRAW, period);
+        self.drawn_at = clock::now();
+        let periods = Rc::new(self.events.periods().collect());
+        self.earlier_periods = std::mem::replace(&mut self.periods, periods);
+        self.next_draw = (self.next_draw + 1) % self.draws.len();
+        self.children_at_draw = self.children;
+    }
 }
 
 /// The thread that has started another.
@@ -82,8 +110,7 @@ pub struct EndedThread {
 
 /// All second clocks, and the demand for new ones.
 pub struct ChildClocks {
-    /// From the shortest period that may be drawn, to that of the usual clock.
-    periods: Range<u64>,
+    range: PeriodRange,
     /// These two maps have the parent's thread id as their key.
     demands: FxHashMap<u32, Demand>,
     clocks: FxHashMap<u32, Clock>,
@@ -94,29 +121,35 @@ impl ChildClocks {
         // The shortest period also stays clear of the rate at which the kernel throttles events.
         let min_period = MIN_PERIOD_NS.max(2_000_000_000 / u64::from(perf::max_frequency()));
         Self {
-            periods: min_period..usual_period,
+            range: PeriodRange {
+                shortest: min_period,
+                usual: usual_period,
+            },
             demands: FxHashMap::default(),
             clocks: FxHashMap::default(),
         }
     }
 
-    /// The clock that a child of `parent` inherits at `time`. `parents_own` is one that it has itself.
+    /// The second clock of a child that `parent` starts at `time`, if it inherits one. `parents_own`
+    /// is one that the parent has inherited itself.
     pub fn inherit(
         &mut self,
         parent: u32,
-        parents_own: Option<&Rc<ClockLifetime>>,
+        parents_own: Option<&Rc<SharedClock>>,
         time: u64,
-    ) -> Option<Rc<ClockLifetime>> {
-        let owned = self.clocks.get(&parent).map(|clock| &clock.lifetime);
-        let lifetime = owned
+    ) -> Option<YoungThread> {
+        let owned = self.clocks.get(&parent).map(|clock| &clock.shared);
+        let shared = owned
             .into_iter()
             .chain(parents_own)
             .find(|known| known.is_open_at(time))?
             .clone();
-        for clock in self.clocks.values_mut() {
-            clock.children += u64::from(Rc::ptr_eq(&clock.lifetime, &lifetime));
-        }
-        Some(lifetime)
+        let mut clocks = self.clocks.values_mut();
+        let periods = match clocks.find(|clock| Rc::ptr_eq(&clock.shared, &shared)) {
+            Some(clock) => clock.add_child(time),
+            None => CpuPeriods::default(),
+        };
+        Some(YoungThread::new(shared, periods))
     }
 
     /// Adds a short thread to its parent's demand. `program_ns` is the CPU time of all threads so
@@ -129,7 +162,7 @@ impl ChildClocks {
             of_children.map_or((0, 0), |demand| (demand.children, demand.missed_ns));
         if let Some(running_ns) = ended.short_running_ns {
             children += 1;
-            missed_ns += running_ns.min(self.periods.end);
+            missed_ns += running_ns.min(self.range.usual);
         }
         if let Some(Parent {
             tid: parent,
@@ -158,7 +191,7 @@ impl ChildClocks {
     /// Opens and closes clocks, and draws new periods.
     /// `has_clock` tells whether a thread has inherited one that is still open.
     pub fn update(&mut self, session: &Session, program_ns: u64, has_clock: impl Fn(u32) -> bool) {
-        let is_wasted = |clock: &Clock| clock.lifetime.wasted_samples.get() > MAX_WASTED_SAMPLES;
+        let is_wasted = |clock: &Clock| clock.shared.wasted_samples.get() > MAX_WASTED_SAMPLES;
         let wasteful = self.clocks.iter().filter(|(_, clock)| is_wasted(clock));
         for parent in Vec::from_iter(wasteful.map(|(parent, _)| *parent)) {
             self.close(parent);
@@ -173,7 +206,7 @@ impl ChildClocks {
                 && !self.open(session, parent)
             {
                 self.demands.remove(&parent);
-            } else if program_ns - demand.window_start >= WINDOW_PERIODS * self.periods.end {
+            } else if program_ns - demand.window_start >= WINDOW_PERIODS * self.range.usual {
                 if is_met {
                     let next = Demand {
                         children: 0,
@@ -188,37 +221,24 @@ impl ChildClocks {
                 }
             }
         }
-        self.draw_periods();
-    }
-
-    fn draw_periods(&mut self) {
-        for clock in self
-            .clocks
-            .values_mut()
-            .filter(|clock| clock.children > clock.children_at_draw)
-        {
-            let period = period_at(
-                clock.draws[clock.next_draw].next(clock.children),
-                &self.periods,
-            );
-            let first = clock.next_draw * CPUS_A_DRAW;
-            clock.events.set_period(first..first + CPUS_A_DRAW, period);
-            clock.next_draw = (clock.next_draw + 1) % clock.draws.len();
-            clock.children_at_draw = clock.children;
+        for clock in self.clocks.values_mut() {
+            if clock.children > clock.children_at_draw {
+                clock.draw_period(self.range);
+            }
         }
     }
 
     /// Opens a clock on `parent`, and returns whether that worked. If not, the children's time
     /// shows as not sampled.
     fn open(&mut self, session: &Session, parent: u32) -> bool {
-        if self.clocks.len() >= MAX_CLOCKS || self.periods.end < 2 * self.periods.start {
+        if self.clocks.len() >= MAX_CLOCKS || self.range.usual < 2 * self.range.shortest {
             return false;
         }
         let (mut draws, mut period) = (Vec::new(), 0);
         let first_period = |cpu_index: usize| {
             if cpu_index.is_multiple_of(CPUS_A_DRAW) {
                 let mut draw = PeriodDraw::default();
-                period = period_at(draw.next(0), &self.periods);
+                period = self.range.period_at(draw.next(0));
                 draws.push(draw);
             }
             period
@@ -226,16 +246,16 @@ impl ChildClocks {
         let Ok(events) = ChildClock::open(session, parent, first_period) else {
             return false;
         };
-        let lifetime = Rc::new(ClockLifetime {
-            opened_at: clock::now(),
-            closed_at: Cell::new(u64::MAX),
-            wasted_samples: Cell::new(0),
-        });
+        let opened_at = clock::now();
+        let periods: CpuPeriods = Rc::new(events.periods().collect());
         self.clocks.insert(
             parent,
             Clock {
                 events,
-                lifetime,
+                shared: Rc::new(SharedClock::new(self.range, opened_at)),
+                earlier_periods: periods.clone(),
+                periods,
+                drawn_at: opened_at,
                 draws,
                 next_draw: 0,
                 children: 0,
@@ -247,7 +267,7 @@ impl ChildClocks {
 
     fn close(&mut self, parent: u32) {
         if let Some(clock) = self.clocks.remove(&parent) {
-            clock.lifetime.closed_at.set(clock::now());
+            clock.shared.closed_at.set(clock::now());
         }
     }
 
@@ -257,12 +277,6 @@ impl ChildClocks {
         }
         self.demands.clear();
     }
-}
-
-/// The period that is this fraction of the usual one. The shortest usable period also stands for
-/// all shorter ones.
-fn period_at(fraction: f64, periods: &Range<u64>) -> u64 {
-    periods.start.max((fraction * periods.end as f64) as u64)
 }
 
 #[cfg(test)]

@@ -5,7 +5,9 @@
 //! exactly one period. Each thread's running time is known too. What its samples do not cover
 //! becomes samples of a marker such as `[not sampled]`, so that all shares are of the whole.
 
-use kymo_linux::random::{self, EvenSequence};
+use kymo_linux::random;
+
+use crate::threads::young_threads::TickWeight;
 
 /// The second clock of short threads is right only on average. This many periods are held back
 /// until the end, so that its swings do not count as time that was missed.
@@ -13,8 +15,6 @@ const RESERVED_PERIODS: i64 = 16;
 
 /// How one thread's samples compare with its CPU time.
 pub struct ThreadTime {
-    /// The weight of its second clock's samples since the last that was kept, from a random start.
-    credit: u64,
     /// The time that its kept samples claim beyond what the usual clock has measured.
     shortfall: i64,
     /// The shortfall at which its next sample is dropped.
@@ -26,11 +26,37 @@ pub struct ThreadTime {
     unsampled_ns: i64,
 }
 
+/// What is stored of one sample.
+#[derive(Clone, Copy, Default)]
+pub struct Kept {
+    pub sample: bool,
+    /// A marked copy of the sample, for the time just before a short thread's first one.
+    pub lead_in: bool,
+}
+
+impl Kept {
+    /// Only the sample itself, if `is_kept`.
+    pub fn plain(is_kept: bool) -> Self {
+        Self {
+            sample: is_kept,
+            lead_in: false,
+        }
+    }
+
+    pub fn count(self) -> u64 {
+        u64::from(self.sample) + u64::from(self.lead_in)
+    }
+}
+
 /// How the samples of all threads compare with their CPU time.
 pub struct CpuTime {
     /// The CPU time that each stored sample stands for.
     period: u64,
-    phases: EvenSequence,
+    /// The weight of second clocks' samples since the last that was kept. All threads share it, as
+    /// rounding it in each short one would add noise.
+    credit: u64,
+    /// The weight of their [lead-ins](TickWeight::lead_in_ns) since the last that was kept.
+    lead_in_credit: u64,
     /// The sum over all threads. Threads can get each other's samples, as the kernel swaps their
     /// clocks, so time is only missing as far as this says.
     unsampled_ns: i64,
@@ -42,7 +68,8 @@ impl CpuTime {
     pub fn new(period: u64) -> Self {
         Self {
             period,
-            phases: EvenSequence::default(),
+            credit: random_part(period) as u64,
+            lead_in_credit: random_part(period) as u64,
             unsampled_ns: 0,
             unsampled_in_ended_ns: 0,
         }
@@ -52,11 +79,9 @@ impl CpuTime {
         self.period
     }
 
-    pub fn add_thread(&mut self) -> ThreadTime {
-        let credit = (self.phases.draw() * self.period as f64) as u64;
+    pub fn add_thread(&self) -> ThreadTime {
         let next_drop = random_part(self.period);
         ThreadTime {
-            credit,
             shortfall: 0,
             next_drop,
             counted_ns: 0,
@@ -77,14 +102,20 @@ impl CpuTime {
         true
     }
 
-    /// Whether to keep a sample of a second clock, which may have any weight up to a period.
-    pub fn keeps_second(&self, thread: &mut ThreadTime, weight: u64) -> bool {
-        thread.credit += weight;
-        let is_kept = thread.credit >= self.period;
-        if is_kept {
-            thread.credit -= self.period;
+    /// What to keep of a sample of a second clock, which may have any weight up to about a period.
+    pub fn keep_second(&mut self, weight: TickWeight) -> Kept {
+        let spend = |credit: &mut u64, weight: u64| {
+            *credit += weight;
+            let is_due = *credit >= self.period;
+            if is_due {
+                *credit -= self.period;
+            }
+            is_due
+        };
+        Kept {
+            sample: spend(&mut self.credit, weight.own_ns),
+            lead_in: spend(&mut self.lead_in_credit, weight.lead_in_ns),
         }
-        is_kept
     }
 
     /// Takes in a sample that is stored, and so covers one period of the thread's time.

@@ -12,6 +12,7 @@ pub mod schedstat;
 pub mod states;
 pub mod switch_rate;
 pub mod table;
+pub mod tick_weights;
 pub mod wait_stacks;
 pub mod wake_balance;
 pub mod young_threads;

@@ -20,7 +20,7 @@ pub struct PeriodDraw {
 }
 
 impl PeriodDraw {
-    /// Returns a fraction of the usual period. `started` counts all children so far.
+    /// Returns a fraction of the way through all periods. `started` counts all children so far.
     pub fn next(&mut self, started: u64) -> f64 {
         if let Some((range, before)) = self.present {
             self.children[range] += started - before;

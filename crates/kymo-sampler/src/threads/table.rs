@@ -19,7 +19,7 @@ use crate::stacks::deep_stack::DeepStack;
 use crate::stacks::paths::{Marker, Paths};
 use crate::threads::child_clocks::{ChildClocks, EndedThread, Parent};
 use crate::threads::counters::ThreadCounters;
-use crate::threads::cpu_time::{CpuTime, ThreadTime};
+use crate::threads::cpu_time::{CpuTime, Kept, ThreadTime};
 use crate::threads::lock_step::LockStepTest;
 use crate::threads::marker_samples::MarkerSamples;
 use crate::threads::schedstat::SchedStat;
@@ -89,6 +89,12 @@ pub struct NewThread {
     /// `None` if its start was not seen.
     pub parent: Option<u32>,
     pub time: u64,
+}
+
+/// How a sample is to be stored.
+pub struct Weighed {
+    pub weight: u64,
+    pub kept: Kept,
 }
 
 /// A wait whose stack has not been read yet.
@@ -171,12 +177,12 @@ impl Threads {
             parent,
             time,
         } = new;
-        let (mut siblings, mut lifetime) = (SiblingStacks::default(), None);
+        let (mut siblings, mut young) = (SiblingStacks::default(), None);
         if let Some(parent) = parent.and_then(|tid| self.all.get_mut(&tid)) {
             siblings = parent.for_children.get_or_insert_default().clone();
-            let own = parent.young.as_ref().map(|young| &young.lifetime);
+            let own = parent.young.as_ref().map(|young| &young.shared);
             let clocks = self.child_clocks.as_mut();
-            lifetime = clocks.and_then(|clocks| clocks.inherit(parent.task.tid, own, time));
+            young = clocks.and_then(|clocks| clocks.inherit(parent.task.tid, own, time));
         }
         let thread = Thread {
             task,
@@ -185,20 +191,20 @@ impl Threads {
             is_chosen,
             states: States::new(task.tid, parent.is_some(), siblings.waits),
             deep_stack: DeepStack::default(),
-            fallback_frames: if lifetime.is_some() {
+            fallback_frames: if young.is_some() {
                 siblings.python
             } else {
                 Rc::default()
             },
-            shares_fallback_frames: lifetime.is_some(),
+            shares_fallback_frames: young.is_some(),
             lock_step: LockStepTest::default(),
             counters,
             started: time,
             parent,
             for_children: None,
-            time: self.cpu_time.as_mut().map(CpuTime::add_thread),
+            time: self.cpu_time.as_ref().map(CpuTime::add_thread),
             running_ns: 0,
-            young: lifetime.map(YoungThread::new),
+            young,
             burst: Burst::default(),
             has_own_clocks: false,
             totals_read_at: 0,
@@ -254,19 +260,22 @@ impl Threads {
         }
     }
 
-    /// The weight with which a sample is to be stored, or `None` if it is to be dropped.
-    pub fn weigh(&mut self, tid: u32, sample: &RawSample, time: u64) -> Option<u64> {
+    /// Decides how a sample is stored. Returns `None` if it is to be dropped.
+    pub fn weigh(&mut self, tid: u32, sample: &RawSample, time: u64) -> Option<Weighed> {
         let thread = self.all.get_mut(&tid).filter(|thread| thread.is_chosen)?;
         let Some((cpu_time, own_time)) = self.cpu_time.as_mut().zip(thread.time.as_mut()) else {
-            return Some(sample.period);
+            return Some(Weighed {
+                weight: sample.period,
+                kept: Kept::plain(true),
+            });
         };
         let usual = cpu_time.period();
         let RawSample { cpu, period, .. } = *sample;
         let is_young = thread
             .young
             .as_mut()
-            .is_some_and(|young| young.is_young(cpu, time, usual));
-        let is_kept = match (perf::is_child_clock(period), &mut thread.young) {
+            .is_some_and(|young| young.is_young(cpu, time));
+        let kept = match (perf::is_child_clock(period), &mut thread.young) {
             (false, _) => {
                 let burst = (!self.is_summarising).then_some(&mut thread.burst);
                 let sample = WakeSample {
@@ -274,30 +283,32 @@ impl Threads {
                     period: usual,
                     is_in_kernel: sample.is_in_kernel,
                 };
-                !is_young
+                let is_kept = !is_young
                     && cpu_time.keeps_usual(own_time, period)
-                    && burst.is_none_or(|burst| self.wake_balance.admits(burst, sample))
+                    && burst.is_none_or(|burst| self.wake_balance.admits(burst, sample));
+                Kept::plain(is_kept)
             }
-            (true, Some(young)) if is_young => {
-                cpu_time.keeps_second(own_time, young.weigh(cpu, time, period, usual))
-            }
+            (true, Some(young)) if is_young => cpu_time.keep_second(young.weigh(cpu, time, period)),
             (true, Some(young)) => {
                 young
-                    .lifetime
+                    .shared
                     .wasted_samples
                     .update(|count| count.saturating_add(1));
                 // The thread has outlived its youth, and may run other code than its siblings.
                 if std::mem::take(&mut thread.shares_fallback_frames) {
                     thread.fallback_frames = Rc::default();
                 }
-                false
+                Kept::default()
             }
-            (true, None) => false,
+            (true, None) => Kept::default(),
         };
-        if is_kept {
+        for _ in 0..kept.count() {
             cpu_time.count_sample(own_time);
         }
-        is_kept.then_some(usual)
+        (kept.count() > 0).then_some(Weighed {
+            weight: usual,
+            kept,
+        })
     }
 
     /// Stores the last spans of a thread whose state has been ended, and forgets it.
@@ -305,6 +316,9 @@ impl Threads {
         self.account(tid, time, paths);
         let mut thread = self.all.remove(&tid)?;
         thread.post_spans(paths);
+        if let Some(young) = &thread.young {
+            young.settle(time);
+        }
         let (Some(cpu_time), Some(own_time)) = (&mut self.cpu_time, &thread.time) else {
             return Some(thread);
         };
@@ -430,7 +444,7 @@ impl Threads {
                 .all
                 .get(&tid)
                 .and_then(|thread: &Thread| thread.young.as_ref());
-            young.is_some_and(|young| young.lifetime.is_open_at(now))
+            young.is_some_and(|young| young.shared.is_open_at(now))
         };
         if let Some(clocks) = self.child_clocks.as_mut().filter(|_| !self.is_summarising) {
             clocks.update(session, self.activity.running_ns, has_clock);
