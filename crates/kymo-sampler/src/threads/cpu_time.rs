@@ -184,7 +184,7 @@ mod tests {
 
     #[test]
     fn thinning_does_not_keep_step_with_a_loop_of_the_mean_period() {
-        let mut time = CpuTime::new(1000);
+        let time = CpuTime::new(1000);
         let mut thread = time.add_thread();
         let mut tenths = [0; 10];
         for tick in (0..100_000).filter(|_| time.keeps_usual(&mut thread, 817)) {

@@ -96,7 +96,11 @@ fn late_samples_of_short_python_threads_get_the_frames_of_their_siblings() {
     let mut without_frames = 0;
     for (stack, count) in &folded.0 {
         let has_python_root = stack.contains("_bootstrap") || stack.contains("<module>");
-        if stack.contains("[unconfirmed]") && !has_python_root {
+        // A thread's first moments are marked too. They precede Python, and keep their native frames.
+        let is_lead_in = stack.contains("start_thread;")
+            && stack.ends_with("[unconfirmed]")
+            && !stack.ends_with("start_thread;[unconfirmed]");
+        if stack.contains("[unconfirmed]") && !has_python_root && !is_lead_in {
             without_frames += count;
         }
     }
@@ -125,11 +129,14 @@ fn python_stacks_are_never_torn() {
         assert_untorn(folder.sample(&[], &[&python, &program]));
     }
     // Without perf, the agent copies the frames.
-    assert_untorn(folder.record_by(
+    let by_timers = folder.record_by(
         &folder.denying(PERF_EVENT_OPEN),
         &[],
         &[&tool("python"), &program],
-    ));
+    );
+    // Calls that change faster than they can be read must not pass for a loop in step with the tick.
+    by_timers.assert_no_gap("kept step");
+    assert_untorn(by_timers);
 }
 
 #[test]
@@ -204,7 +211,14 @@ fn a_very_deep_python_stack_keeps_its_inner_frames_and_is_marked() {
 #[test]
 fn short_threads_and_processes_get_their_share() {
     let folder = compiled("short_threads.c");
-    assert_true_shares(&[], || folder.sample(&[], &["./app"]));
+    let folded = assert_true_shares(&[], || folder.sample(&[], &["./app"])).folded();
+    // The time just before a thread's first sample is 10 µs of its 500, and is marked.
+    let marked = folded.count("[unconfirmed]");
+    assert!(
+        (1..folded.count("handle") / 20).contains(&marked),
+        "{:?}",
+        folded.0
+    );
     let kymo = folder.unprivileged();
     folder.shell("rm -r run.kymo");
     assert_true_shares(&[], || folder.record_by(&kymo, &[], &["./app", "fork"]));
@@ -214,6 +228,20 @@ fn short_threads_and_processes_get_their_share() {
 fn a_loop_with_the_sampling_period_is_seen_in_all_its_phases() {
     let folder = compiled("lockstep.c");
     assert_true_shares(&[], || folder.sample(&[], &["./app"]));
+}
+
+#[test]
+fn without_perf_a_loop_in_step_with_the_tick_overstates_no_function() {
+    let folder = compiled("lockstep.c");
+    let recorded = folder.record_by(&folder.denying(PERF_EVENT_OPEN), &[], &["./app"]);
+    let errors = share_errors(&recorded);
+    // Every tick hits the same function, which would get 30 or 70 points too many. The few hundred
+    // checks that correct this are uncertain by some points.
+    assert!(errors.values().all(|error| *error < 12.0), "{errors:?}");
+    // A tick of 300 Hz, or one that falls between the functions, can leave the shares right by luck.
+    if errors.values().any(|error| *error < -12.0) {
+        recorded.assert_gap("kept step with the kernel's tick");
+    }
 }
 
 #[test]
