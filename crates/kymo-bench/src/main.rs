@@ -10,6 +10,8 @@ mod budget;
 mod causal;
 mod collective;
 mod diff_noise;
+mod diff_planted;
+mod exam;
 mod findings;
 mod gpu;
 mod importing;
@@ -39,7 +41,7 @@ type Section = fn(&Workbench) -> Result<Vec<Row>>;
 
 /// The sections that run by default, with their names. The ones that measure memory are first, as
 /// a child's peak starts from its parent's.
-const SECTIONS: [(&str, Section); 21] = [
+const SECTIONS: [(&str, Section); 22] = [
     ("memory", memory::measure),
     ("import", importing::measure),
     ("ranks", runtimes::many_parts),
@@ -56,7 +58,8 @@ const SECTIONS: [(&str, Section); 21] = [
     ("python", python::measure),
     ("collective", collective::measure),
     ("causal", causal::measure),
-    ("findings", findings::measure),
+    ("exam", exam::measure),
+    ("diff-planted", diff_planted::measure),
     ("diff-identical", diff_noise::identical),
     ("diff-slower", diff_noise::slower),
     ("viewer", viewer::measure),

@@ -27,9 +27,11 @@ pub struct Cost {
     pub peak_megabytes: f64,
 }
 
-/// A scratch folder, which is removed when this is dropped, and the `kymo` to measure.
+/// A scratch folder, and the `kymo` to measure.
 pub struct Workbench {
-    folder: tempfile::TempDir,
+    folder: PathBuf,
+    /// Removes a temporary folder when the workbench is dropped.
+    _cleanup: Option<tempfile::TempDir>,
     kymo: PathBuf,
 }
 
@@ -40,15 +42,27 @@ impl Workbench {
             Some(path) => std::path::absolute(path)?,
             None => std::env::current_exe()?.with_file_name("kymo"),
         };
+        let temporary = tempfile::tempdir()?;
         Ok(Self {
-            folder: tempfile::tempdir()?,
+            folder: temporary.path().into(),
+            _cleanup: Some(temporary),
             kymo,
+        })
+    }
+
+    /// Measures the same `kymo` in another folder, which is made if it is missing, and is kept.
+    pub fn in_folder(&self, folder: &Path) -> Result<Self> {
+        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(Self {
+            folder: std::path::absolute(folder)?,
+            _cleanup: None,
+            kymo: self.kymo.clone(),
         })
     }
 
     /// Returns the path of a file in the scratch folder.
     pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.folder.join(name)
     }
 
     /// Prepares the command `line`, followed by the words in `more`, which may hold spaces.
@@ -62,10 +76,10 @@ impl Workbench {
         command
             .args(words)
             .args(more)
-            .current_dir(self.folder.path())
+            .current_dir(&self.folder)
             .stdin(Stdio::null());
         // The user's settings would change the figures unseen.
-        command.env("XDG_CONFIG_HOME", self.folder.path());
+        command.env("XDG_CONFIG_HOME", &self.folder);
         for (name, _) in std::env::vars_os() {
             let text = name.to_string_lossy();
             if text.starts_with("KYMO_") && !text.ends_with("_DIR") && !text.ends_with("_LIBRARY") {
