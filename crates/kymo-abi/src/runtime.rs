@@ -47,7 +47,7 @@ pub const ROCTX_DOMAIN: &[u8] = b"ROCTx";
 
 /// The library that a name comes from, which decides the region's category in a run.
 ///
-/// A source of wrapped calls declares its own, as [`crate::va_api`] does. Numbers up to 11 are taken.
+/// A source of wrapped calls declares its own, as [`crate::va_api`] does. Numbers up to 12 are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Library(u32);
@@ -73,6 +73,8 @@ impl Library {
     pub const KOKKOS_SECTION: Self = Self::new(10);
     /// Python's calls. Their records hold a [`crate::python::passage`] in place of the stack pointer.
     pub const PYTHON: Self = Self::new(11);
+    /// Python's garbage collections.
+    pub const PYTHON_GC: Self = Self::new(12);
 
     /// Makes the library with this number, which no other may have. It must lie between zero and
     /// [`IF_ANY`], so that it can stand in for a stack pointer.

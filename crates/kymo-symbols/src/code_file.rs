@@ -223,6 +223,18 @@ impl CodeFile {
         parts
     }
 
+    /// The functions and the data that the instructions in `code` name, among other numbers.
+    pub fn addresses_named_in(&self, code: &Range<u64>) -> Vec<u64> {
+        let length = code.end.saturating_sub(code.start) as usize;
+        let bytes = self.contents.bytes_from(code.start).get(..length);
+        arch::named_addresses(bytes.unwrap_or_default(), code.start)
+    }
+
+    /// Whether the file has these bytes at `address`.
+    pub fn has_bytes_at(&self, address: u64, bytes: &[u8]) -> bool {
+        self.contents.bytes_from(address).starts_with(bytes)
+    }
+
     /// Whether `address` is in the function `main`.
     pub fn is_in_main(&self, address: u64) -> bool {
         let find_main = || Some(addresses_of(&self.parse()?.symbol_by_name("main")?));

@@ -37,6 +37,8 @@ notices! {
         InlinedSubscripts = 4,
         /// The switches of this greenlet module cannot be followed.
         UnknownGreenlets = 5,
+        /// The garbage collections of this Python cannot be timed.
+        UntimedCollections = 6,
     }
 }
 

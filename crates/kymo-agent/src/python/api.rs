@@ -105,6 +105,19 @@ api! {
         compile = "Py_CompileStringExFlags": fn(*const c_char, *const c_char, c_int, *mut c_void, c_int) -> Object;
         run_code = "PyEval_EvalCode": fn(Object, Object, Object) -> Object;
         call = "PyObject_CallNoArgs": fn(Object) -> Object;
+        call_objects = "PyObject_CallFunctionObjArgs": fn(Object, ...) -> Object;
+        set_attribute = "PyObject_SetAttrString": fn(Object, *const c_char, Object) -> c_int;
+        next_entry = "PyDict_Next": fn(Object, *mut isize, *mut Object, *mut Object) -> c_int;
+        new_list = "PyList_New": fn(isize) -> Object;
+        list_size = "PyList_Size": fn(Object) -> isize;
+        append = "PyList_Append": fn(Object, Object) -> c_int;
+        item = "PySequence_GetItem": fn(Object, isize) -> Object;
+        function_self = "PyCFunction_GetSelf": fn(Object) -> Object;
+        new_module = "PyModule_New": fn(*const c_char) -> Object;
+        execute_module = "PyModule_ExecDef": fn(Object, Object) -> c_int;
+        module_name = "PyModule_GetName": fn(Object) -> *const c_char;
+        module_dictionary = "PyModule_GetDict": fn(Object) -> Object;
+        report_unraisable = "PyErr_WriteUnraisable": fn(Object);
         keep = "Py_IncRef": fn(Object);
         release = "Py_DecRef": fn(Object);
         clear_error = "PyErr_Clear": fn();
@@ -119,6 +132,7 @@ api! {
         real_type = "PyFloat_Type";
         text_type = "PyUnicode_Type";
         cell_type = "PyCell_Type";
+        definition_type = "PyModuleDef_Type";
         code_type = "PyCode_Type";
         function_type = "PyCFunction_Type";
         method_type = "PyCMethod_Type";
@@ -168,6 +182,13 @@ impl Api {
     pub fn get() -> Option<&'static Self> {
         // SAFETY: it is null, or points to memory that is never freed or changed.
         unsafe { API.load(Acquire).as_ref() }
+    }
+
+    /// # Safety
+    /// The thread holds the GIL.
+    pub unsafe fn is_in_main_interpreter(&self) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { (self.interpreter)() == (self.main_interpreter)() }
     }
 
     /// # Safety

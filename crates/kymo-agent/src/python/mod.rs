@@ -1,4 +1,4 @@
-//! Traces Python's calls, and reads the Python frames of GPU launches and timer samples.
+//! Traces Python's calls, times its garbage collections, and reads the Python frames of GPU launches and timer samples.
 //!
 //! All of it but `frames` runs with the GIL, as an extension module's code does. In a free-threaded
 //! build, "holds the GIL" means that the thread's state is attached, and other threads run
@@ -6,22 +6,26 @@
 
 mod api;
 mod arguments;
+mod built_in_modules;
 mod builtin_names;
 mod builtins;
 mod calls;
+mod collections;
 mod evaluation;
 mod frames;
+mod gc_callback;
 mod greenlets;
 mod hook_cost;
 mod monitoring;
 pub mod source;
 mod unsupported;
 
-use core::ffi::c_char;
+use core::ptr::null_mut;
+use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use api::{Api, Object};
+use built_in_modules::ReplacedInitializer;
 pub use frames::{
     EncodedFrame, copy_interrupted as copy_interrupted_frames, hash as hash_frames, receivers,
     send as send_frames, site,
@@ -29,25 +33,15 @@ pub use frames::{
 use kymo_abi::python::{EVALUATOR, Layout, PythonNotice, Symbols};
 use unsupported::Unsupported;
 
-use crate::core::text::bytes;
+use crate::causal;
 use crate::core::{config, thread};
 use crate::loader::elf::Module;
-
-type Initializer = unsafe extern "C" fn() -> Object;
-
-/// `struct _inittab`
-#[repr(C)]
-struct BuiltInModule {
-    name: *const c_char,
-    initialize: Initializer,
-}
 
 /// The values of `Py_Version` for 3.11.0 to 3.11.3, which run `__getitem__` without a frame evaluation.
 const INLINING_SUBSCRIPTS: core::ops::Range<u64> = 0x030b_0000..0x030b_0400;
 
 static IS_BOUND: AtomicBool = AtomicBool::new(false);
-/// The real initialiser of the module `posix`, in whose place the agent has put its own.
-static INITIALIZE_POSIX: AtomicUsize = AtomicUsize::new(0);
+static POSIX: ReplacedInitializer = ReplacedInitializer::new();
 
 impl Symbols for Module<'_> {
     fn exports(&self, name: &str) -> bool {
@@ -65,7 +59,8 @@ impl Symbols for Module<'_> {
 /// Prepares for `module`, if it is the process's first interpreter, which has not started yet, or
 /// the extension that gives a traced interpreter greenlets.
 pub fn bind(module: &Module, stays_loaded: bool) {
-    if let Some(api) = Api::get() {
+    let traces_calls = config::settings().python;
+    if traces_calls && let Some(api) = Api::get() {
         greenlets::bind(api, module);
     }
     if !module.exports(EVALUATOR) || IS_BOUND.swap(true, Relaxed) {
@@ -75,12 +70,22 @@ pub fn bind(module: &Module, stays_loaded: bool) {
     if stays_loaded && let Some(layout) = layout {
         frames::bind(layout, module);
     }
-    if !config::settings().python {
+    // A causal run records no regions.
+    if !traces_calls && causal::experiments().is_some() {
         return;
     }
     let prepared = layout
         .ok_or(Unsupported::UnknownLayout)
         .and_then(|layout| await_start(layout, module));
+    // The sampler has a gap for an unknown version, and gives it only if that interpreter runs.
+    if layout.is_some()
+        && let Err(cause) = prepared.and_then(|()| gc_callback::prepare(module))
+    {
+        thread::notify(PythonNotice::UntimedCollections, cause as u64);
+    }
+    if !traces_calls {
+        return;
+    }
     if let Err(cause) = prepared {
         thread::notify(PythonNotice::UnknownPython, cause as u64);
     } else if let Some([version]) = module.words("Py_Version")
@@ -94,43 +99,42 @@ pub fn bind(module: &Module, stays_loaded: bool) {
 /// GIL and before any code of the program's. An audit hook would come as early, but it would stay,
 /// and freeing it ends `python -X dev`.
 fn await_start(layout: Layout, module: &Module) -> Result<(), Unsupported> {
-    let table = module
-        .defines(b"PyImport_Inittab", None)
-        .ok_or(Unsupported::MissingSymbol)? as *const *mut BuiltInModule;
     Api::load(layout, module)?;
-    // SAFETY: that is a writable list which a null name ends, and embedders may change it until the
-    // start.
-    unsafe {
-        let entries = (0..).map(|index| table.read().add(index));
-        let posix = entries
-            .take_while(|entry| !(**entry).name.is_null())
-            .find(|entry| bytes((**entry).name) == b"posix")
-            .ok_or(Unsupported::NoPosixModule)?;
-        INITIALIZE_POSIX.store((*posix).initialize as usize, Relaxed);
-        (*posix).initialize = start;
-    }
-    Ok(())
+    POSIX.replace(module, b"posix", start)
 }
 
 unsafe extern "C" fn start() -> Object {
-    // SAFETY: the interpreter holds the GIL and has no exception, and the address is its own
-    // function's.
+    // SAFETY: the interpreter holds the GIL and has no exception, and the initialiser is its own.
     unsafe {
-        if let Some(api) = Api::get().filter(|api| (api.interpreter)() == (api.main_interpreter)())
-        {
-            let install = match api.layout.minor() {
-                ..12 => evaluation::install,
-                _ => monitoring::install,
-            };
-            let empty_loop = hook_cost::EmptyLoop::prepare(api);
-            if let Err(cause) = install(api) {
+        if let Some(api) = Api::get().filter(|api| api.is_in_main_interpreter()) {
+            if let Err(cause) = gc_callback::install(api) {
                 (api.clear_error)();
-                thread::notify(PythonNotice::UnknownPython, cause as u64);
+                thread::notify(PythonNotice::UntimedCollections, cause as u64);
             }
-            if let Some(empty_loop) = empty_loop {
-                empty_loop.finish(api);
+            if config::settings().python {
+                trace_calls(api);
             }
         }
-        core::mem::transmute::<usize, Initializer>(INITIALIZE_POSIX.load(Relaxed))()
+        POSIX.real().map_or(null_mut(), |initialize| initialize())
+    }
+}
+
+/// # Safety
+/// The thread holds the GIL and has no exception.
+unsafe fn trace_calls(api: &'static Api) {
+    let install = match api.layout.minor() {
+        ..12 => evaluation::install,
+        _ => monitoring::install,
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let empty_loop = hook_cost::EmptyLoop::prepare(api);
+        if let Err(cause) = install(api) {
+            (api.clear_error)();
+            thread::notify(PythonNotice::UnknownPython, cause as u64);
+        }
+        if let Some(empty_loop) = empty_loop {
+            empty_loop.finish(api);
+        }
     }
 }

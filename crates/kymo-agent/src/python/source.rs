@@ -3,7 +3,7 @@
 use crate::loader::elf::Module;
 use crate::source::{Loading, Source};
 
-/// The source of Python's calls.
+/// The source of Python's calls and garbage collections.
 pub struct Python;
 
 impl Source for Python {

@@ -1,4 +1,4 @@
-//! Why the calls of a Python interpreter cannot be traced.
+//! Why the calls or the garbage collections of a Python interpreter cannot be recorded.
 
 use core::ffi::c_void;
 
@@ -9,8 +9,8 @@ pub enum Unsupported {
     UnknownLayout = 1,
     /// The interpreter does not export a function or a variable that the agent needs.
     MissingSymbol,
-    /// The table of built-in modules has no `posix`, through which the agent gets started.
-    NoPosixModule,
+    /// The table of built-in modules lacks one that the agent needs, such as `posix`.
+    MissingModule,
     /// Other tools have taken all the slots that code objects have for them.
     NoCodeSlot,
     /// A call of the interpreter has failed, and may have left an exception.

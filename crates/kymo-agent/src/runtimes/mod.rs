@@ -12,7 +12,7 @@ pub mod names;
 mod old_kokkos;
 mod ompt;
 mod polls;
-mod regions;
+pub mod regions;
 pub mod source;
 pub mod table;
 mod tables;

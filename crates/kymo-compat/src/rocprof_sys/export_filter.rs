@@ -96,6 +96,8 @@ impl Settings<'_> {
             return is_wanted && self.shows_category(&[category, "rocm", group]);
         }
         let switch = match name.category {
+            // AMD's outputs have no such categories as that of Python's garbage collections.
+            Category::Custom(_) => return false,
             Category::Mpi => Some("USE_MPIP"),
             Category::OpenMp => Some("USE_OMPT"),
             Category::Kokkos => Some("USE_KOKKOSP"),

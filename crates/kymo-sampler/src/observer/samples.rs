@@ -200,10 +200,10 @@ impl Observer {
         };
         let space = &mut self.processes.current(thread.task.pid, since).space;
         let began = clock::now();
-        match blocked::blocked_registers(thread.task) {
-            Ok(Some(registers)) => {
+        match blocked::read(thread.task) {
+            Ok(Some(wait)) => {
                 let located = clock::now();
-                let Unwound { stack, is_whole } = self.unwinder.blocked(space, tid, registers);
+                let Unwound { stack, is_whole } = self.unwinder.blocked(space, tid, wait);
                 let ended = clock::now();
                 thread.states.add_reading(WaitReading {
                     stack,

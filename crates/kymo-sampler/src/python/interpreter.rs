@@ -1,11 +1,12 @@
 //! Recognises the CPython interpreter in a binary, by its exported symbols, and finds its bytecode
-//! loop (the *evaluator*) and its global state there.
+//! loop (the *evaluator*), its garbage collector and its global state there.
 
 use std::ops::Range;
 
 use kymo_abi::python::{EVALUATOR, Layout, Symbols};
 use kymo_symbols::CodeFile;
 
+use super::collector;
 use super::process::Process;
 use super::role::Role;
 
@@ -13,10 +14,12 @@ use super::role::Role;
 pub struct Interpreter {
     /// The offsets in its structures. `None` for a version whose frames cannot be read.
     pub layout: Option<Layout>,
-    /// The address of `_PyRuntime`.
-    runtime: u64,
+    /// The addresses of `_PyRuntime`.
+    runtime: Range<u64>,
     /// The evaluator, and the parts that the compiler or BOLT has moved out of it.
     evaluator: Vec<Range<u64>>,
+    /// The function that runs a garbage collection, and its parts.
+    collector: Vec<Range<u64>>,
     /// Whether the binary is the interpreter alone. If not, it is linked into a program whose own
     /// code cannot be told from it.
     is_alone: bool,
@@ -47,7 +50,8 @@ impl Interpreter {
         let name = kymo_store::file_name(&path);
         Some(Self {
             layout: runtime.as_ref().and(Layout::of(&Exports(code))),
-            runtime: runtime.unwrap_or_default().start,
+            runtime: runtime.unwrap_or_default(),
+            collector: collector::find(code),
             evaluator: code.parts_of(evaluator),
             is_alone: name
                 .strip_prefix("lib")
@@ -61,19 +65,20 @@ impl Interpreter {
     pub fn loaded_at(&self, bias: u64) -> Option<Process> {
         let moved = |code: &Range<u64>| code.start.wrapping_add(bias)..code.end.wrapping_add(bias);
         let evaluator = self.evaluator.iter().map(moved).collect();
-        Some(Process::new(
-            self.layout?,
-            self.runtime.wrapping_add(bias),
-            evaluator,
-        ))
+        Some(Process::new(self.layout?, moved(&self.runtime), evaluator))
     }
 
     /// What the code at this address of the interpreter's binary is to Python.
     pub fn role_at(&self, address: u64) -> Role {
-        match self.evaluator.iter().any(|part| part.contains(&address)) {
-            true => Role::Evaluator,
-            false if self.is_alone => Role::Interpreter,
-            false => Role::Foreign,
+        let is_in = |parts: &[Range<u64>]| parts.iter().any(|part| part.contains(&address));
+        if is_in(&self.evaluator) {
+            Role::Evaluator
+        } else if is_in(&self.collector) {
+            Role::Collector
+        } else if self.is_alone {
+            Role::Interpreter
+        } else {
+            Role::Foreign
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Merges a thread's Python frames and its native frames into one stack.
 //!
 //! Each native frame of the *evaluator*, CPython's bytecode loop, is replaced by the Python frames
-//! that it runs. The interpreter's other frames are left out, and those of extension modules and
-//! libraries stay.
+//! that it runs. The interpreter's other frames are left out, but for the garbage collector's. Those of
+//! extension modules and libraries stay.
 
 use kymo_store::LocationId;
 
@@ -75,7 +75,7 @@ pub fn merge(
     }
     for frame in native.iter().rev() {
         match frame.role {
-            Role::Foreign | Role::Greenlet => merged.extend(frame.location),
+            Role::Foreign | Role::Greenlet | Role::Collector => merged.extend(frame.location),
             Role::Evaluator => {
                 evaluators_left -= 1;
                 if evaluators_left > 0 {

@@ -6,6 +6,7 @@
 
 mod budget;
 mod code;
+mod collector;
 mod cpu_reader;
 mod fallback_frames;
 mod frame_reader;

@@ -84,8 +84,8 @@ struct ThreadState {
 /// The CPython interpreter in one profiled process.
 pub struct Process {
     layout: Layout,
-    /// The address of `_PyRuntime`.
-    runtime: u64,
+    /// The addresses of `_PyRuntime`.
+    runtime: Range<u64>,
     /// The addresses of the evaluator's code.
     pub evaluator: Vec<Range<u64>>,
     codes: Mutex<Codes>,
@@ -94,7 +94,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(layout: Layout, runtime: u64, evaluator: Vec<Range<u64>>) -> Self {
+    pub fn new(layout: Layout, runtime: Range<u64>, evaluator: Vec<Range<u64>>) -> Self {
         Self {
             layout,
             runtime,
@@ -109,7 +109,7 @@ impl Process {
         let codes = Mutex::new(self.codes().clone());
         Self {
             codes,
-            ..Self::new(self.layout, self.runtime, self.evaluator.clone())
+            ..Self::new(self.layout, self.runtime.clone(), self.evaluator.clone())
         }
     }
 
@@ -122,6 +122,12 @@ impl Process {
     /// Whether `address` is in the evaluator's code.
     pub fn evaluates(&self, address: u64) -> bool {
         self.evaluator.iter().any(|code| code.contains(&address))
+    }
+
+    /// Whether a thread that waits on this futex waits for the main interpreter's GIL. That lies in
+    /// `_PyRuntime`, while the semaphores of all other locks lie on the heap or on their waiters' stacks.
+    pub fn is_gil(&self, futex: u64) -> bool {
+        self.runtime.contains(&futex)
     }
 
     fn codes(&self) -> MutexGuard<'_, Codes> {
@@ -210,7 +216,7 @@ impl Process {
         let layout = &self.layout;
         let mut field = |object: u64, offset| heap.word(object.checked_add(offset)?);
         let (mut all, mut steps) = (Vec::new(), 0..MAX_STATES);
-        let mut interpreter = field(self.runtime, layout.runtime_interpreters())?;
+        let mut interpreter = field(self.runtime.start, layout.runtime_interpreters())?;
         while interpreter != 0 && steps.next().is_some() {
             let mut address = field(interpreter, layout.interpreter_threads())?;
             while address != 0 && steps.next().is_some() {

@@ -6,6 +6,8 @@
 pub enum Role {
     /// The interpreter's bytecode loop, `_PyEval_EvalFrameDefault`, which runs one or more Python frames.
     Evaluator,
+    /// The function that runs a garbage collection, which stacks show as `[garbage collection]`.
+    Collector,
     /// Other code of the interpreter, which stacks leave out.
     Interpreter,
     /// Kymo's own code.

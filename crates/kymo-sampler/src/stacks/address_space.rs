@@ -212,12 +212,13 @@ impl AddressSpace {
             Some((function, rule)) => (Some(function.start), Some(rule)),
             None => (None, module.code.guess_rule(address + u64::from(is_return))),
         };
+        let role = self.role(&module, address, inside.wrapping_sub(address), paths);
         let location = match module.kind {
             ModuleKind::Trampolines => None,
             ModuleKind::Agent => Some(paths.marker(Marker::Agent)),
+            _ if role == Role::Collector => Some(paths.marker(Marker::GarbageCollection)),
             _ => Some(paths.location(&module, address)),
         };
-        let role = self.role(&module, address, inside.wrapping_sub(address), paths);
         Some(CodeSite {
             module,
             address,

@@ -40,6 +40,10 @@ pub enum Marker {
     CompletedLater,
     /// CPU time that gave no sample, for another reason than being the kernel's.
     NotSampled,
+    /// Python's garbage collector, below the Python frames that it has interrupted.
+    GarbageCollection,
+    /// The leaf of a wait for Python's global interpreter lock.
+    WaitingForGil,
 }
 
 impl Marker {
@@ -53,6 +57,8 @@ impl Marker {
             Self::Unconfirmed => "[unconfirmed]",
             Self::CompletedLater => "[completed later]",
             Self::NotSampled => "[not sampled]",
+            Self::GarbageCollection => "[garbage collection]",
+            Self::WaitingForGil => "[waiting for the GIL]",
         }
     }
 }

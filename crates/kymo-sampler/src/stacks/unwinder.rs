@@ -11,6 +11,7 @@ use kymo_linux::proc::Task;
 use kymo_store::{LocationId, Stack};
 use kymo_symbols::Registers;
 
+use crate::blocked::Blocked;
 use crate::memory::{LiveMemory, StackCopy};
 use crate::python::{
     self, FallbackFrames, Fit, NativeFrame, PythonLocations, ReturnSlot, Role, Snapshot,
@@ -184,7 +185,8 @@ impl Unwinder {
     }
 
     /// The stack of a thread that is blocked, read from its memory.
-    pub fn blocked(&mut self, space: &mut AddressSpace, tid: u32, registers: Registers) -> Unwound {
+    pub fn blocked(&mut self, space: &mut AddressSpace, tid: u32, wait: Blocked) -> Unwound {
+        let Blocked { registers, futex } = wait;
         let mut walk = Walk::start(space, &mut self.paths, &mut self.steps, registers);
         let is_whole = walk.run(self.live.of(tid)) || walk.has_passed_main();
         let mut python = None;
@@ -194,7 +196,27 @@ impl Unwinder {
         {
             python = Some(self.paths.python(&stack));
         }
+        if let (Some(process), Some(futex)) = (&space.python, futex)
+            && process.is_gil(futex)
+        {
+            self.mark_wait_for_gil(space);
+        }
         self.intern(&Reach::without_late_steps(is_whole), python)
+    }
+
+    /// Puts `[waiting for the GIL]` in the place of the C library's frames, in which the thread waits.
+    fn mark_wait_for_gil(&mut self, space: &mut AddressSpace) {
+        let is_outside_interpreter = |step: &&Step| {
+            let site = space.site(step.pc, step.is_return, &mut self.paths);
+            site.is_some_and(|site| site.module.interpreter().is_none())
+        };
+        let count = self.steps.iter().take_while(is_outside_interpreter).count();
+        let marker = Step {
+            location: Some(self.paths.marker(Marker::WaitingForGil)),
+            role: Role::Foreign,
+            ..self.steps[0]
+        };
+        self.steps.splice(..count, [marker]);
     }
 
     fn describe_frames(&mut self) {

@@ -45,6 +45,7 @@ mod parquet;
 mod privacy;
 mod processes;
 mod python_calls;
+mod python_gc;
 mod python_stacks;
 mod questions;
 mod real_code;

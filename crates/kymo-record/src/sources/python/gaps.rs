@@ -16,6 +16,11 @@ pub fn of_notice(notice: PythonNotice) -> Gap {
             "The Python calls of different greenlets are shown inside each other, as Kymo does \
              not know this greenlet module. Use greenlet 3",
         ),
+        PythonNotice::UntimedCollections => Gap::new(
+            "python_collections_missing",
+            "Garbage collections are not timed in an interpreter whose module gc Kymo does not \
+             know. Use CPython 3.9 to 3.15",
+        ),
         PythonNotice::DeepPython => Gap::new(
             "python_too_deep",
             "Python's calls were not traced while a thread had used over half of its stack, so \

@@ -3,6 +3,8 @@
 //! The *agent* (Kymo's library in the profiled process) knows nothing of the user's selection. It numbers
 //! each function and sends its name at the first call. If the function is not wanted, the recorder sets
 //! the bit with that number in shared memory, which switches it off.
+//!
+//! Garbage collections come as named regions, which need only their category from here.
 
 mod gaps;
 
@@ -12,18 +14,20 @@ use kymo_abi::message::{AgentMessage, NoticeKind, two_texts};
 use kymo_abi::python::{GreenletSwitch, PythonCost, PythonNotice, SWITCHES};
 use kymo_abi::runtime::{Library, NAME_SLOTS, NameDefinition};
 use kymo_config::{Options, PythonChoice};
-use kymo_store::{Category, NameId};
+use kymo_store::{Category, CustomCategory, NameId};
 use rustc_hash::FxHashMap;
 
 use super::probe_costs::ProbeCosts;
-use super::source::Source;
+use super::source::{LibraryCategory, Source};
 use crate::process::image::Image;
 use crate::process::messages::{BadMessage, Message, Sender};
 use crate::recording::Recording;
 use crate::rings::handler::ImageId;
 use crate::rings::python_calls::GreenletChange;
 
-/// The source of Python's calls.
+const COLLECTIONS: Category = Category::Custom(&CustomCategory::regions("python_gc"));
+
+/// The source of Python's calls and garbage collections.
 pub struct PythonSource {
     /// The functions that `--python` selects. Without it, only those come that a program marks itself.
     choice: Option<PythonChoice>,
@@ -157,6 +161,13 @@ impl PythonSource {
 }
 
 impl Source for PythonSource {
+    fn libraries(&self) -> &'static [LibraryCategory] {
+        &[LibraryCategory {
+            library: Library::PYTHON_GC,
+            category: COLLECTIONS,
+        }]
+    }
+
     fn configure_agent(&self, config: &mut AgentConfig<String>) {
         if let Some(choice) = &self.choice {
             config.python = true;

@@ -27,6 +27,22 @@ pub fn jump_targets(code: &[u8], address: u64) -> impl Iterator<Item = u64> {
         .map(|jump| jump.near_branch_target())
 }
 
+/// What the instructions in `code`, which lies at `address`, name that may be an address: the targets of
+/// direct calls and jumps, the places that are relative to the program counter, and constants.
+pub fn named_addresses(code: &[u8], address: u64) -> Vec<u64> {
+    let mut named = Vec::new();
+    for instruction in Decoder::with_ip(64, code, address, DecoderOptions::NONE) {
+        if instruction.op0_kind() == OpKind::NearBranch64 {
+            named.push(instruction.near_branch_target());
+        } else if instruction.is_ip_rel_memory_operand() {
+            named.push(instruction.ip_rel_memory_address());
+        } else if let Ok(constant) = instruction.try_immediate(1) {
+            named.push(constant);
+        }
+    }
+    named
+}
+
 /// The target of the call that returns to `address`, if a call instruction ends there.
 pub fn call_before(code: &ElfContents, address: u64) -> Option<CallTarget> {
     // Instructions cannot be decoded backwards, so each possible length is tried.

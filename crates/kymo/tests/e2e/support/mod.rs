@@ -21,7 +21,7 @@ pub use gpu::ON_STAND_INS;
 pub use imported::amd_file;
 pub use live::Live;
 pub use mpi::{Mpi, as_rank};
-pub use python::{conda_python, pythons, pythons_with_gevent, script};
+pub use python::{conda_python, pythons, pythons_with_gevent, pythons_with_stripped, script};
 pub use reclocked::reclock;
 pub use recorded::Recorded;
 pub use server::Server;

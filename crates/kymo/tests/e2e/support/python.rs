@@ -25,6 +25,11 @@ pub fn pythons() -> impl Iterator<Item = String> {
         .inspect(|it| eprintln!("with {it}"))
 }
 
+/// [`pythons`], and the distribution's own executable, which is static and stripped.
+pub fn pythons_with_stripped() -> impl Iterator<Item = String> {
+    pythons().chain(["/usr/bin/python3".into()])
+}
+
 /// The interpreters that have gevent: conda-forge's, and of them only the ones with the GIL.
 pub fn pythons_with_gevent() -> impl Iterator<Item = String> {
     pythons().filter(|python| *python != tool("python") && !python.ends_with("t/bin/python"))

@@ -8,6 +8,7 @@ mod causal;
 mod clocks;
 mod findings;
 mod probe_cost;
+mod python_runtime;
 mod sampling;
 mod waits;
 mod windows;
