@@ -1,12 +1,12 @@
 //! Tests of whole analyses, on runs that are written by hand.
 
-use kymo_store::{Category, Ending, NameId, Note, Run, ThreadState, TimeRange};
+use kymo_store::{Category, Ending, NameId, Note, Run, TimeRange};
 use proptest::prelude::*;
 
 use crate::aggregate::accumulator::Accumulator;
 use crate::aggregate::accumulators::AllAccumulators;
 use crate::aggregate::id_map::IdMap;
-use crate::findings::{self, FindingKind};
+use crate::findings::Finding;
 use crate::synthetic::{self, MAIN, ProcessWriter, Recording, at};
 use crate::*;
 
@@ -35,9 +35,8 @@ fn name(run: &Run, text: &str) -> NameId {
     NameId::from_index(run.names.iter().position(|name| name.text == text).unwrap())
 }
 
-fn found(run: &Run, summary: &Summary) -> Vec<FindingKind> {
-    let findings = findings::find(run, summary, &CriticalPath::of(run, summary));
-    findings.into_iter().map(|finding| finding.kind).collect()
+fn found(run: &Run, summary: &Summary) -> Vec<Finding> {
+    Diagnosis::of(run, summary).findings
 }
 
 /// Each leg of the critical path as a tid, or zero for a stream, with its milliseconds.
@@ -46,7 +45,8 @@ fn legs(run: &Run, summary: &Summary) -> Vec<(u32, u64)> {
         Actor::Thread(id) => (run.threads[id.index()].tid, leg.total_ns / MS),
         Actor::Stream(_) => (0, leg.total_ns / MS),
     };
-    CriticalPath::of(run, summary)
+    Diagnosis::of(run, summary)
+        .path
         .legs
         .into_iter()
         .map(describe)
@@ -104,7 +104,7 @@ fn contents(run: &Run, summary: &Summary) -> Vec<String> {
     lines.push(format!(
         "{:?} {:?}",
         legs(run, summary),
-        summary.lock_callers.longest()
+        Vec::from_iter(found(run, summary).iter().map(|one| one.cost_ns))
     ));
     lines
 }
@@ -184,7 +184,7 @@ proptest! {
             play(process, MAIN, &scripts[0]);
             play(process, second, &scripts[1]);
         });
-        prop_assert_eq!(CriticalPath::of(&run, &summary).total_ns(), 100 * MS);
+        prop_assert_eq!(Diagnosis::of(&run, &summary).path.total_ns(), 100 * MS);
     }
 }
 
@@ -316,61 +316,6 @@ fn the_critical_path_passes_through_the_kernels_that_the_host_waits_for() {
 }
 
 #[test]
-fn uneven_work_is_one_finding_that_names_the_function() {
-    let (run, summary) = read(&synthetic::uneven_workers());
-    let [FindingKind::ThreadImbalance(imbalance)] = &found(&run, &summary)[..] else {
-        panic!("{:?}", found(&run, &summary))
-    };
-    assert_eq!(imbalance.cost_ns, 75 * MS);
-    assert_eq!(imbalance.group.function, Some(name(&run, "solve")));
-}
-
-#[test]
-fn the_rank_that_communicates_least_is_the_straggler() {
-    let (run, summary) = read(&synthetic::late_rank());
-    let straggler = found(&run, &summary)
-        .into_iter()
-        .find_map(|kind| match kind {
-            FindingKind::RankStraggler(found) => Some((found.rank, found.cost_ns, found.call)),
-            _ => None,
-        });
-    assert_eq!(straggler, Some((1, 145 * MS, name(&run, "MPI_Recv"))));
-}
-
-#[test]
-fn an_idle_gpu_is_blamed_on_what_the_host_ran_meanwhile() {
-    let (run, summary) = read(&synthetic::starved_gpu());
-    let [FindingKind::GpuIdle(idle)] = &found(&run, &summary)[..] else {
-        panic!("{:?}", found(&run, &summary))
-    };
-    assert_eq!(idle.causes[IdleCause::HostWork], 78 * MS);
-    let host_stack = summary
-        .gpu_usage
-        .host_work
-        .path(idle.host_stack.unwrap(), &run);
-    assert_eq!(host_stack, ["main", "load_batch"]);
-}
-
-#[test]
-fn a_lone_thread_that_waits_for_a_cpu_is_oversubscribed_and_still_has_its_hot_function() {
-    let (run, summary) = record(200, |process| {
-        process.work(MAIN, &["main", "solve"], 0, 50);
-        process.span(MAIN, ThreadState::Preempted, None, 50, 200);
-    });
-    let found = found(&run, &summary);
-    assert!(
-        matches!(
-            found[..],
-            [
-                FindingKind::Oversubscription(_),
-                FindingKind::HotFunction(_)
-            ]
-        ),
-        "{found:?}"
-    );
-}
-
-#[test]
 fn a_run_without_threads_has_no_findings() {
     let run = Run::default();
     assert!(found(&run, &summarise(&run)).is_empty());
@@ -386,7 +331,13 @@ fn a_diff_blames_the_function_that_slowed_down_unless_all_did() {
     };
     let (before, summary_before) = traced(100, 400);
     let regression_of_solve = |(after, summary_after): (Run, Summary)| {
-        let changes = changes([(&before, &summary_before), (&after, &summary_after)]);
+        let changes = changes([(&before, &summary_before), (&after, &summary_after)].map(
+            |(run, summary)| Compared {
+                run,
+                summary,
+                steps: None,
+            },
+        ));
         let is_solve = |change: &&Change| {
             change.subject == Subject::Region && change.names[0].unwrap().name.text == "solve"
         };

@@ -96,7 +96,7 @@ pub fn amd_host(text: impl Fn(&str) -> String) -> Host {
         kernel_release: text("release"),
         kernel_version: text("version"),
         architecture: text("hardware_name"),
-        clock: String::new(),
+        ..Host::default()
     }
 }
 

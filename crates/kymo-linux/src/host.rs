@@ -32,6 +32,7 @@ pub fn describe() -> Host {
         architecture: text(system.machine()),
         // Two recorders share a monotonic clock if they share a boot and a time namespace's offset.
         clock: format!("{} {}", boot.trim(), clock::namespace::offset()),
+        cpus: Some(online_cpus().len() as u32),
     }
 }
 

@@ -8,6 +8,7 @@ use kymo_store::Run;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::comparison::Basis;
 use crate::json::identity::Identity;
 use crate::table::{Table, shortened, with_flags};
 use crate::units::{count, duration};
@@ -26,6 +27,8 @@ const TABLES: [(&[Subject], &str); 5] = [
 /// All that `kymo diff --json` says of two runs.
 #[derive(Serialize, JsonSchema)]
 pub struct Difference<'a> {
+    /// What was compared. The later run's times are scaled to the earlier's steps and ranks.
+    basis: &'a Basis,
     elapsed: Option<Row<'a>>,
     /// The sums of all samples and of all regions.
     totals: Vec<Row<'a>>,
@@ -108,8 +111,8 @@ fn figures(change: &Change, run: &Run) -> [String; 5] {
 }
 
 /// The tables of the significant changes. `run` is either of the two, and says what their samples weigh.
-pub fn text(all: &[Change], run: &Run) -> String {
-    let mut text = String::new();
+pub fn text(all: &[Change], run: &Run, basis: &Basis) -> String {
+    let mut text = basis.text();
     for (subjects, title) in TABLES {
         let is_shown = |change: &&Change| {
             subjects.contains(&change.subject)
@@ -174,8 +177,9 @@ fn row<'a>(change: &Change<'a>) -> Row<'a> {
 }
 
 /// The JSON of all changes, among which `failures` are over the user's limit.
-pub fn json(all: &[Change], failures: &[&Change]) -> String {
+pub fn json(all: &[Change], failures: &[&Change], basis: &Basis) -> String {
     let mut difference = Difference {
+        basis,
         elapsed: None,
         totals: Vec::new(),
         changes: Vec::new(),

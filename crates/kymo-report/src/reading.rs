@@ -2,10 +2,12 @@
 //! progress bar, and the warnings about damage.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use kymo_analysis::Summary;
+use kymo_analysis::{Steps, Summary};
+use kymo_store::range_list::RangeSyntax;
 use kymo_store::{Error, Nanos, RankSet, Run, TimeRange};
 
 use crate::terminal::{Usage, warn};
@@ -47,6 +49,31 @@ pub fn time_range(run: &Run, from: Option<Nanos>, to: Option<Nanos>) -> TimeRang
         ));
     }
     range
+}
+
+/// Reads the value of `--steps`.
+pub fn parse_steps(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let syntax = RangeSyntax::between(1, u64::MAX)
+        .with_open_start()
+        .with_open_end();
+    let advice = "steps count from 1, and the first comes first. Write, for example, 7, 2-10 or 2-";
+    syntax.parse_range(text).map_err(|_| advice)
+}
+
+/// The time of the steps of `run` that have these `numbers`. The run must have its events.
+pub fn time_of_steps(run: &Run, numbers: RangeInclusive<u64>) -> anyhow::Result<TimeRange> {
+    let summary = Summary::of(run, TimeRange::ALL, &mut progress(run, "Searching"))?;
+    let refuse = |cause: String| Usage(format!("--steps: {cause}"));
+    let steps = Steps::of(run, &summary).ok_or_else(|| {
+        refuse("no steps were found. Mark them with a named range, or use --from and --to".into())
+    })?;
+    let beyond = || {
+        refuse(format!(
+            "the run has {} steps. Choose lower numbers",
+            steps.count
+        ))
+    };
+    Ok(steps.time_of(numbers).ok_or_else(beyond)?)
 }
 
 /// When the last process of `run` ended. `None` if the end of any is unknown.

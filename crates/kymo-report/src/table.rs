@@ -1,9 +1,12 @@
 //! Columns of figures with a name at the end of each row, where its length disturbs nothing.
 
+use crate::short_names::abbreviated;
 use crate::terminal::printable;
 
 /// Template names can run to pages.
 const MAX_NAME: usize = 110;
+/// A longer name of a function loses its namespaces and its innermost template arguments.
+const EASY_NAME: usize = 72;
 
 pub struct Table<const N: usize> {
     title: String,
@@ -80,7 +83,8 @@ pub fn with_flags(name: &str, flags: &str) -> String {
 }
 
 pub fn shortened(name: &str) -> String {
-    printable(&cut(name, MAX_NAME))
+    let frames = name.split(" < ").map(|frame| abbreviated(frame, EASY_NAME));
+    printable(&cut(&Vec::from_iter(frames).join(" < "), MAX_NAME))
 }
 
 /// At most `length` characters. Labels in brackets at the end stay, as they tell namesakes apart.

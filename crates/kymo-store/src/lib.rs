@@ -38,12 +38,13 @@ pub use model::names::{Declaration, Name, path_tail};
 pub use model::rank_set::{RankSet, rank_list};
 pub use model::stacks::{Frame, FrameKind, Location, Stack, Stacks};
 pub use model::time::{Nanos, Ticks, TimeRange};
+pub use model::time_set::TimeRangeSet;
 pub use read::chunk_index::{ChunkContent, IndexedChunk};
 pub use read::part::{IdMap, Part};
 pub use read::ranks::Launch;
 pub use read::run::{Purpose, Run};
 pub use read::visitor::{Observer, Visitor};
-pub use read::within::{TimeFilter, TimeRangeSet};
+pub use read::within::TimeFilter;
 pub use streams::arguments::{Arguments, AttachedValues, Parameter, Signatures};
 pub use streams::collectives::{
     Collective, CollectiveEvent, CollectiveStream, Operation, Series, Stage, is_collective_kernel,

@@ -4,6 +4,7 @@
 //! are then imported into a temporary run first. The comments on the fields are the help text.
 
 use std::cell::OnceCell;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -43,11 +44,15 @@ pub struct Filters {
     /// Read only the time inside this region, or inside its instances N to M, which count from 1
     #[arg(long, value_name = "REGION[:N-M]")]
     within: Option<String>,
+    /// Read only the time of these steps, which count from 1
+    #[arg(long, value_name = "N-M", value_parser = reading::parse_steps)]
+    #[arg(conflicts_with_all = ["from", "to", "within"])]
+    steps: Option<RangeInclusive<u64>>,
 }
 
 impl Filters {
     fn keeps_all_time(&self) -> bool {
-        self.from.is_none() && self.to.is_none() && self.within.is_none()
+        self.from.is_none() && self.to.is_none() && self.within.is_none() && self.steps.is_none()
     }
 }
 
@@ -102,7 +107,10 @@ impl RunInput {
         if !run.is_complete() {
             warn("the run is cut, and is read as far as it goes");
         }
-        let range = reading::time_range(&run, from.map(Nanos), to.map(Nanos));
+        let range = match &self.filters.steps {
+            Some(numbers) => reading::time_of_steps(&run, numbers.clone())?,
+            None => reading::time_range(&run, from.map(Nanos), to.map(Nanos)),
+        };
         Ok((run, range))
     }
 

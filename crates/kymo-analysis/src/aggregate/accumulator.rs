@@ -14,7 +14,7 @@ use kymo_store::{
 };
 
 use super::id_map::IdMap;
-use super::wait_class::WaitSite;
+use crate::stacks::site_reader::KnownSite;
 
 /// A region (a timed interval, such as a traced call) is *long* from this duration on.
 pub const LONG_REGION: Nanos = Nanos::from_micros(10);
@@ -30,10 +30,10 @@ pub trait Accumulator<'a> {
     /// Makes an accumulator that has seen nothing of `run`.
     fn new(run: &'a Run) -> Self;
 
-    /// Takes a sample of a running thread, with the wait in which that spins, if any.
-    fn sample(&mut self, _: &Sample, _: WaitSite) {}
-    /// Takes a time that a thread spent in one state, with what its stack says that it waited for.
-    fn span(&mut self, _: &StateSpan, _: WaitSite) {}
+    /// Takes a sample of a running thread, with what its stack means.
+    fn sample(&mut self, _: &Sample, _: KnownSite) {}
+    /// Takes a time that a thread spent in one state, with what its stack means if it has one.
+    fn span(&mut self, _: &StateSpan, _: Option<KnownSite>) {}
     /// Takes the reading of a counter.
     fn reading(&mut self, _: &Reading) {}
     /// Takes a note, such as a message or a lock's address, on a thread's innermost open region.
@@ -156,12 +156,12 @@ macro_rules! accumulator_list {
                 Self { $($field: <$accumulator>::new(run),)* }
             }
 
-            fn sample(&mut self, sample: &kymo_store::Sample, wait: $crate::aggregate::wait_class::WaitSite) {
-                $(self.$field.sample(sample, wait);)*
+            fn sample(&mut self, sample: &kymo_store::Sample, known: $crate::stacks::site_reader::KnownSite) {
+                $(self.$field.sample(sample, known);)*
             }
 
-            fn span(&mut self, span: &kymo_store::StateSpan, wait: $crate::aggregate::wait_class::WaitSite) {
-                $(self.$field.span(span, wait);)*
+            fn span(&mut self, span: &kymo_store::StateSpan, known: Option<$crate::stacks::site_reader::KnownSite>) {
+                $(self.$field.span(span, known);)*
             }
 
             fn reading(&mut self, reading: &kymo_store::Reading) {

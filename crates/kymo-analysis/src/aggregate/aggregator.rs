@@ -14,18 +14,19 @@ use kymo_store::{
 use super::accumulator::{Accumulator, EndedRegion, LONG_REGION, ProcessGpuEvent};
 use super::accumulators::calls::{Frame, ThreadCalls};
 use super::accumulators::{AllAccumulators, Summary};
-use super::wait_class::{WaitClassifier, WaitSite};
+use crate::stacks::site_reader::SiteReader;
 
 impl Summary {
     /// Sums up the time `range` of `run`. `progress` is given the size of each chunk that is read.
     pub fn of(run: &Run, range: TimeRange, progress: &mut dyn FnMut(u64)) -> Result<Self> {
         let mut aggregator = Aggregator {
             run,
-            classifier: WaitClassifier::new(run),
+            sites: SiteReader::new(run),
             accumulators: AllAccumulators::new(run),
         };
         run.replay(range, &mut aggregator, progress)?;
         let mut summary = aggregator.accumulators.finish();
+        summary.stacks.sites = aggregator.sites.sites;
         summary.time_span.limit_to(range);
         Ok(summary)
     }
@@ -33,7 +34,7 @@ impl Summary {
 
 struct Aggregator<'a> {
     run: &'a Run,
-    classifier: WaitClassifier<'a>,
+    sites: SiteReader<'a>,
     accumulators: AllAccumulators<'a>,
 }
 
@@ -73,16 +74,13 @@ impl Aggregator<'_> {
 
 impl Observer for Aggregator<'_> {
     fn sample(&mut self, sample: &Sample) {
-        let wait = self.classifier.of_stack(sample.stack);
-        self.accumulators.sample(sample, wait);
+        let site = self.sites.site_of(sample.stack);
+        self.accumulators.sample(sample, site);
     }
 
     fn span(&mut self, span: &StateSpan) {
-        let wait = match span.stack {
-            Some(stack) => self.classifier.of_stack(stack),
-            None => WaitSite::default(),
-        };
-        self.accumulators.span(span, wait);
+        let site = span.stack.map(|stack| self.sites.site_of(stack));
+        self.accumulators.span(span, site);
     }
 
     fn reading(&mut self, reading: &Reading) {

@@ -17,7 +17,7 @@ use super::id_map::IdMap;
 
 const FILE: &str = "summary";
 /// The version of the file. Raise it with any change to what a summary holds or how that is counted.
-const LAYOUT: u32 = 9;
+const LAYOUT: u32 = 10;
 const HEADER_BYTES: usize = 8;
 
 /// The summary of one part, in the part's own ids and on its own clock.
@@ -76,6 +76,7 @@ impl PartSummary {
         self.event_bytes == part.event_bytes()
             && self.summary.calls.by_name.len() == part.ids.names.len() + self.added_names.len()
             && self.summary.profile.threads.len() == part.ids.threads.len()
+            && self.summary.stacks.threads.len() == part.ids.threads.len()
     }
 }
 

@@ -2,11 +2,15 @@
 //! time it covers, and which names took the longest.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use kymo_store::{Category, NameId, Nanos, Run, TimeRange, TimeRangeSet};
 
 use super::accumulators::Summary;
 use super::accumulators::calls::NameTotals;
+use super::accumulators::messages::Traffic;
+use super::accumulators::profile::{LineSamples, SampleSum};
+use crate::stacks::owner::library_name;
 
 impl Summary {
     /// The time from the first process's start to the last one's end, within the range that was read.
@@ -50,6 +54,32 @@ impl Summary {
         }
         ids.sort_by_key(|id| (Reverse(self.totals(*id).total_ns), run.text(*id)));
         ids
+    }
+
+    /// The samples on each line of the user's own code, with those in the libraries that it calls,
+    /// the heaviest first.
+    pub fn own_lines(&self) -> Vec<LineSamples> {
+        let sites = &self.stacks.sites;
+        let samples = self.stacks.samples.iter();
+        LineSamples::sum_up(samples.filter_map(|(site, sum)| Some((sites.line(*site)?, *sum))))
+    }
+
+    /// The samples in each binary and Python package itself, the heaviest first.
+    pub fn libraries<'a>(&self, run: &'a Run) -> Vec<(&'a str, SampleSum)> {
+        let mut libraries = BTreeMap::<_, SampleSum>::new();
+        for (module, samples) in &self.profile.by_module {
+            *libraries
+                .entry(library_name(run.text(*module)))
+                .or_default() += *samples;
+        }
+        let mut rows = Vec::from_iter(libraries);
+        rows.sort_by_key(|(_, samples)| Reverse(*samples));
+        rows
+    }
+
+    /// The messages of MPI and OpenSHMEM by their size, which is rounded up to a power of two.
+    pub fn message_sizes(&self) -> &BTreeMap<u64, Traffic> {
+        &self.messages.by_size
     }
 
     /// Whether nothing was left out before the summary's end, so that it has counted the instances

@@ -7,9 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use kymo_store::{Name, NameId, Run};
 use rustc_hash::FxHashMap;
 
+use super::basis::Compared;
 use super::matching::{AFTER, BEFORE, Both, Candidate, matched};
 use super::measure::{Measurer, Subject};
-use super::noise::{Comparison, Criteria};
+use super::noise::{Comparison, Criteria, Estimate};
 use crate::aggregate::accumulators::Summary;
 use crate::aggregate::accumulators::slices::Slices;
 
@@ -44,6 +45,8 @@ pub struct Change<'a> {
     pub is_significant: bool,
     /// Whether the rest of the program has changed as much, as it does on a slower or faster machine.
     pub is_shared: bool,
+    /// Whether the runs have different numbers of ranks, which moves time between all things.
+    is_of_scaling: bool,
 }
 
 impl Change<'_> {
@@ -61,7 +64,8 @@ impl Change<'_> {
     /// shared or no function of the program cannot, and shows in the totals instead.
     pub fn regression(&self) -> Option<f64> {
         let is_marker = matches!(self.names[..], [Some(only)] if only.name.is_marker());
-        let is_excused = self.subject == Subject::Path || self.is_shared || is_marker;
+        let is_excused =
+            self.subject == Subject::Path || self.is_shared || self.is_of_scaling || is_marker;
         self.percent()
             .filter(|_| self.is_significant && !is_excused)
     }
@@ -138,7 +142,10 @@ fn traced_names(summary: &Summary) -> BTreeSet<NameId> {
 /// The times in both runs, by subject and by the common ids of its names.
 type Comparisons = BTreeMap<Subject, BTreeMap<Vec<Option<CommonId>>, Comparison>>;
 
-fn measure_both(runs: Both<&Run>, summaries: Both<&Summary>, common: &CommonNames) -> Comparisons {
+fn measure_both(sides: Both<Compared>, common: &CommonNames) -> Comparisons {
+    let (runs, summaries) = (sides.map(|side| side.run), sides.map(|side| side.summary));
+    let step_factor = sides[AFTER].step_factor(&sides[BEFORE]);
+    let sum_factor = sides[AFTER].sum_factor(&sides[BEFORE]);
     let both_have_samples = summaries
         .iter()
         .all(|summary| summary.profile.on_cpu.root().calls > 0);
@@ -159,7 +166,15 @@ fn measure_both(runs: Both<&Run>, summaries: Both<&Summary>, common: &CommonName
             if side == BEFORE {
                 times.before += estimate;
             } else {
-                times.after += estimate;
+                let factor = if subject == Subject::Elapsed {
+                    step_factor
+                } else {
+                    sum_factor
+                };
+                times.after += Estimate {
+                    time: (estimate.time as f64 * factor).round() as u64,
+                    variance: estimate.variance * factor * factor,
+                };
             }
         });
         let mut tree = &summary.calls.tree;
@@ -177,18 +192,18 @@ fn measure_both(runs: Both<&Run>, summaries: Both<&Summary>, common: &CommonName
     comparisons
 }
 
-/// Compares an earlier run with a later one, each given with its summary. The significant changes
-/// come first, and among those the largest rise.
-pub fn changes<'a>([before, after]: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>> {
-    let runs = [before.0, after.0];
-    let summaries = [before.1, after.1];
+/// Compares an earlier run with a later one, whose times are scaled to the steps and the ranks of the
+/// earlier. The significant changes come first, and among those the largest rise.
+pub fn changes(sides: [Compared<'_>; 2]) -> Vec<Change<'_>> {
+    let (runs, summaries) = (sides.map(|side| side.run), sides.map(|side| side.summary));
+    let has_other_ranks = sides[BEFORE].ranks() != sides[AFTER].ranks();
     // A function that is both sampled and traced has two names, which must not be taken for namesakes.
     let mut common = CommonNames::default();
     common.add(runs, summaries.map(sampled_names));
     common.add(runs, summaries.map(traced_names));
 
     let mut changes = Vec::new();
-    for (subject, by_names) in measure_both(runs, summaries, &common) {
+    for (subject, by_names) in measure_both(sides, &common) {
         let min_share = match subject {
             Subject::Function => MIN_SAMPLED_SHARE,
             _ => MIN_SHARE,
@@ -208,6 +223,7 @@ pub fn changes<'a>([before, after]: [(&'a Run, &Summary); 2]) -> Vec<Change<'a>>
                 after: times.after.time,
                 noise: times.noise(),
                 is_significant,
+                is_of_scaling: has_other_ranks && subject != Subject::Elapsed,
                 is_shared: is_significant && can_drift && criteria.follows_the_rest(times),
             });
         }

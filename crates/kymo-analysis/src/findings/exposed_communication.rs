@@ -1,7 +1,7 @@
 //! The finding that a GPU's collectives, such as NCCL's AllReduce, run with no computation beside
 //! them, although the two could overlap.
 
-use crate::aggregate::accumulators::Summary;
+use crate::diagnosis::scope::Scope;
 
 /// The communication of one process that nothing hides.
 #[derive(Debug)]
@@ -16,12 +16,17 @@ pub struct ExposedCommunication {
 
 impl ExposedCommunication {
     /// Describes the process that would gain the most from an overlap.
-    pub(super) fn find(summary: &Summary) -> Option<Self> {
-        let candidates = summary.gpu_usage.by_process.values().map(|usage| Self {
-            cost_ns: usage.exposed_ns.min(usage.computing_ns),
-            exposed_ns: usage.exposed_ns,
-            computing_ns: usage.computing_ns,
-        });
+    pub(super) fn find(scope: &Scope) -> Option<Self> {
+        let candidates = scope
+            .model
+            .summary
+            .gpu_usage
+            .during(scope.range)
+            .map(|(_, usage)| Self {
+                cost_ns: usage.exposed_ns.min(usage.computing_ns),
+                exposed_ns: usage.exposed_ns,
+                computing_ns: usage.computing_ns,
+            });
         candidates.max_by_key(|found| found.cost_ns)
     }
 }

@@ -1,29 +1,56 @@
 //! The list of the kinds of finding, which are the things that Kymo can tell are worth fixing.
 
+use super::contention::Contention;
 use super::exposed_communication::ExposedCommunication;
 use super::gpu_idle::GpuIdle;
 use super::gpu_throttled::GpuThrottled;
-use super::hot_function::HotFunction;
-use super::lock_contention::LockContention;
+use super::host_sync::HostSync;
+use super::late_ranks::LateRanks;
 use super::oversubscription::Oversubscription;
 use super::pageable_copy::PageableCopy;
-use super::rank_straggler::RankStraggler;
+use super::pauses::InputPipeline;
+use super::slow_start::SlowStart;
+use super::slow_steps::SlowSteps;
 use super::small_kernels::SmallKernels;
-use super::thread_imbalance::ThreadImbalance;
+use super::small_messages::SmallMessages;
+use super::thread_imbalance::{SerialSection, ThreadImbalance};
+use crate::aggregate::accumulators::gpu_idle::IdleCause;
 
 /// What was found, with its evidence.
 #[derive(Debug)]
 pub enum FindingKind {
     /// One function or kernel has much of the critical path.
-    HotFunction(HotFunction),
+    HotFunction,
     /// Threads wait for locks.
-    LockContention(LockContention),
+    LockContention(Contention),
+    /// Threads wait for Python's global interpreter lock.
+    GilContention(Contention),
     /// Threads wait for the one among them that has the most work.
     ThreadImbalance(ThreadImbalance),
+    /// One thread or rank works alone, in code that the others never run.
+    SerialSection(SerialSection),
     /// Threads that could run wait for a CPU.
     Oversubscription(Oversubscription),
     /// The ranks of a job wait for one of them.
-    RankStraggler(RankStraggler),
+    RankStraggler(LateRanks),
+    /// The ranks of a job wait for whichever has the most work at the time.
+    RankImbalance(LateRanks),
+    /// Ranks work one after another, as each waits for a message of the last.
+    LateSender(LateRanks),
+    /// Ranks spend their time on the latency of many small messages.
+    SmallMessages(SmallMessages),
+    /// The program takes long to reach its steady steps.
+    SlowStart(SlowStart),
+    /// A few steps take far longer than the rest.
+    SlowSteps(SlowSteps),
+    /// A training loop waits for its batches.
+    InputPipeline(InputPipeline),
+    /// Python's garbage collector stops the program.
+    GcPause,
+    /// Models or kernels are compiled while the program runs.
+    Compilation,
+    /// The host waits for its GPU so often that the GPU runs dry.
+    HostSync(HostSync),
     /// A GPU runs no kernel.
     GpuIdle(GpuIdle),
     /// Many kernels take no longer than their launches.
@@ -37,19 +64,26 @@ pub enum FindingKind {
 }
 
 impl FindingKind {
-    /// How much sooner the program would end with this fixed.
-    pub fn cost_ns(&self) -> u64 {
+    /// How much a finding's cost counts when findings are sorted. A cause comes before the pattern
+    /// of waiting that it makes, and that before a symptom which any fault has.
+    pub(super) fn specificity(&self) -> f64 {
+        const CAUSE: f64 = 1.0;
+        const PATTERN: f64 = 0.75;
+        const SYMPTOM: f64 = 0.5;
+        /// The cost of a hot function is all its time, of which tuning saves only a part.
+        const TUNING: f64 = 0.1;
         match self {
-            Self::HotFunction(found) => found.cost_ns,
-            Self::LockContention(found) => found.cost_ns,
-            Self::ThreadImbalance(found) => found.cost_ns,
-            Self::Oversubscription(found) => found.cost_ns,
-            Self::RankStraggler(found) => found.cost_ns,
-            Self::GpuIdle(found) => found.cost_ns,
-            Self::SmallKernels(found) => found.cost_ns,
-            Self::PageableCopy(found) => found.cost_ns,
-            Self::ExposedCommunication(found) => found.cost_ns,
-            Self::GpuThrottled(found) => found.cost_ns,
+            Self::HotFunction => TUNING,
+            // Its cause has a finding of its own, whose cost is only what a repair gains.
+            Self::GpuIdle(idle) if idle.main_cause() == IdleCause::Synchronisation => SYMPTOM / 2.0,
+            Self::GpuIdle(_) | Self::ExposedCommunication(_) => SYMPTOM,
+            Self::ThreadImbalance(_)
+            | Self::SerialSection(_)
+            | Self::RankStraggler(_)
+            | Self::RankImbalance(_)
+            | Self::SlowStart(_)
+            | Self::SlowSteps(_) => PATTERN,
+            _ => CAUSE,
         }
     }
 }

@@ -7,6 +7,7 @@ use kymo_store::{Owner, Run};
 
 use crate::aggregate::accumulators::Summary;
 use crate::aggregate::accumulators::gpu_idle::{CopyTotals, ProcessGpuUsage};
+use crate::diagnosis::scope::Scope;
 
 /// What PCIe 4.0 with 16 lanes gives, in bytes a nanosecond. It stands in for an unknown link.
 const USUAL_LINK_RATE: f64 = 25.0;
@@ -26,11 +27,12 @@ pub struct PageableCopy {
 
 impl PageableCopy {
     /// Describes the process that loses the most to pageable memory.
-    pub(super) fn find(run: &Run, summary: &Summary) -> Option<Self> {
-        let link_rate = link_bytes_per_ns(run, summary);
-        let processes = summary.gpu_usage.by_process.values();
+    pub(super) fn find(scope: &Scope) -> Option<Self> {
+        let summary = scope.model.summary;
+        let link_rate = link_bytes_per_ns(scope.model.run, summary);
+        let processes = summary.gpu_usage.during(scope.range);
         processes
-            .map(|usage| Self::of(usage, link_rate))
+            .map(|(_, usage)| Self::of(&usage, link_rate))
             .max_by_key(|found| found.cost_ns)
     }
 

@@ -1,35 +1,28 @@
-//! The evidence that the findings about threads share: which threads are meant, and what they run.
+//! The evidence that the findings about threads share: which threads are meant.
 
-use kymo_store::{NameId, Run, ThreadId};
+use kymo_store::ThreadId;
 
-use crate::aggregate::accumulators::Summary;
-use crate::waits::thread_groups::GroupLoss;
+use crate::diagnosis::model::Model;
 
-/// Threads of one process that work side by side.
+/// Threads that work side by side.
 #[derive(Debug)]
 pub struct ThreadGroup {
     /// How many threads there are.
     pub threads: usize,
-    /// How many CPUs their process was allowed, if that is known.
+    /// How many CPUs the process of the busiest was allowed, if that is known.
     pub cpus: Option<u32>,
     /// The thread that works the most.
     pub busiest: ThreadId,
-    /// The function in which that thread mostly works, if one stands out.
-    pub function: Option<NameId>,
 }
 
 impl ThreadGroup {
-    pub(super) fn new(loss: &GroupLoss, run: &Run, summary: &Summary) -> Self {
-        // Where nothing is lost there is no group, and `busiest` is no thread.
-        let function = match loss.threads {
-            0 => None,
-            _ => summary.profile.main_function(loss.busiest, run),
-        };
-        Self {
-            threads: loss.threads,
-            cpus: loss.cpus,
-            busiest: loss.busiest,
-            function: function.map(|(name, _)| name),
-        }
+    pub(super) fn of(threads: &[ThreadId], model: &Model) -> Option<Self> {
+        let work = |thread: &&ThreadId| model.workloads[thread.index()].total;
+        let busiest = *threads.iter().max_by_key(work)?;
+        Some(Self {
+            threads: threads.len(),
+            cpus: model.run.process_of(busiest).cpus,
+            busiest,
+        })
     }
 }

@@ -1,18 +1,23 @@
-//! The finding that work is shared unevenly among threads, so that they wait for the slowest.
+//! The findings that the threads of a team stand idle while the critical path runs on one of them.
 //!
-//! Its cost is estimated in `waits/thread_groups.rs`.
+//! If that one runs code which the others run too, the work is shared unevenly. If they never run
+//! it, it is a serial section. Either way, the cost is what even shares would save at each moment.
 
-use kymo_store::Run;
+use kymo_store::ThreadId;
 
 use super::thread_group::ThreadGroup;
-use crate::aggregate::accumulators::Summary;
-use crate::waits::thread_groups::GroupLoss;
+use crate::diagnosis::blame::{Blame, Culprit};
+use crate::diagnosis::model::{Model, PathStay};
+use crate::diagnosis::scope::Scope;
+use crate::stacks::activity::Activity;
+use crate::waits::teams::Team;
+
+/// Code is shared if the other members have at least one part in this many of a thread's time in it.
+const SHARED_PART: u64 = 20;
 
 /// Threads that wait for the slowest among them.
 #[derive(Debug)]
 pub struct ThreadImbalance {
-    /// How much sooner they would end with even shares.
-    pub cost_ns: u64,
     /// The threads that share the work.
     pub group: ThreadGroup,
     /// The work of the busiest thread.
@@ -22,18 +27,122 @@ pub struct ThreadImbalance {
 }
 
 impl ThreadImbalance {
-    pub(super) fn new(loss: &GroupLoss, run: &Run, summary: &Summary) -> Self {
-        Self {
-            cost_ns: loss.cost_ns,
-            group: ThreadGroup::new(loss, run, summary),
-            busiest_work_ns: loss.busiest_work_ns,
-            mean_work_ns: loss.mean_work_ns,
-        }
-    }
-
     /// Whether different threads are the slowest at different times. That is so if even the busiest
     /// has under 10% more work than the mean.
     pub fn is_shifting(&self) -> bool {
         self.busiest_work_ns < self.mean_work_ns + self.mean_work_ns / 10
+    }
+}
+
+/// Work that one thread or rank does alone.
+#[derive(Debug)]
+pub struct SerialSection {
+    /// How many could share it.
+    pub workers: u32,
+    /// The rank that does it, if ranks are what waits.
+    pub rank: Option<u32>,
+}
+
+/// What one team would save.
+pub(super) struct TeamLosses {
+    pub imbalance: ThreadImbalance,
+    pub imbalance_ns: f64,
+    pub imbalance_culprit: Option<Culprit>,
+    pub serial: SerialSection,
+    /// The code that is the most worth sharing out. Its time is what that would save.
+    pub serial_culprit: Option<Culprit>,
+}
+
+/// The team that matters for a thread: its own, or else the one of its program that works the most.
+fn team_for(thread: ThreadId, model: &Model) -> Option<usize> {
+    let teams = || model.teams.iter().enumerate();
+    let own = teams().find(|(_, team)| team.members.binary_search(&thread).is_ok());
+    let rank = model.run.process_of(thread).rank;
+    let work = |team: &Team| {
+        team.members
+            .iter()
+            .map(|id| model.workloads[id.index()].total.0)
+            .sum::<u64>()
+    };
+    let of_rank = teams().filter(|(_, team)| model.run.process_of(team.members[0]).rank == rank);
+    let (index, _) = own.or_else(|| of_rank.max_by_key(|(_, team)| work(team)))?;
+    Some(index)
+}
+
+fn is_shared_code(stay: &PathStay, team: &Team, model: &Model) -> bool {
+    let Some(function) = model.site(stay.site).innermost else {
+        return true;
+    };
+    let time_of = |thread: &ThreadId| {
+        let times = &model.workloads[thread.index()].by_function;
+        times.get(&function).map_or(0, |time| time.0)
+    };
+    let own = time_of(&stay.thread);
+    let others = team.members.iter().filter(|member| **member != stay.thread);
+    let is_member = team.members.binary_search(&stay.thread).is_ok();
+    is_member && own > 0 && others.map(time_of).sum::<u64>() * SHARED_PART >= own
+}
+
+impl TeamLosses {
+    /// The losses of the team that loses the most.
+    pub(super) fn find(scope: &Scope) -> Option<Self> {
+        let model = scope.model;
+        let mut blames = vec![(Blame::default(), Blame::default()); model.teams.len()];
+        let mut teams = rustc_hash::FxHashMap::default();
+        let mut shared = rustc_hash::FxHashMap::default();
+        for stay in scope.path_stays() {
+            let site = model.site(stay.site);
+            let is_fixed = site.activity.is_some_and(Activity::is_fixed_cost);
+            let team = *teams
+                .entry(stay.thread)
+                .or_insert_with(|| team_for(stay.thread, model));
+            let Some(index) = team.filter(|_| site.is_work() && !is_fixed) else {
+                continue;
+            };
+            // Sleep cannot be shared out, but a file can be written by several.
+            if !stay.is_running && site.activity != Some(Activity::FileIo) {
+                continue;
+            }
+            let team = &model.teams[index];
+            let key = (stay.thread, site.innermost);
+            let is_shared = *shared
+                .entry(key)
+                .or_insert_with(|| is_shared_code(&stay, team, model));
+            let (uneven, serial) = &mut blames[index];
+            let blame = if is_shared { uneven } else { serial };
+            blame.add(
+                stay.site,
+                stay.weight * team.idle_share(stay.time),
+                stay.segment,
+            );
+        }
+        let total = |(uneven, serial): &(Blame, Blame)| uneven.total() + serial.total();
+        let teams = model.teams.iter().zip(&blames);
+        let (team, (uneven, serial)) = teams.max_by(|a, b| total(a.1).total_cmp(&total(b.1)))?;
+
+        let work = team
+            .members
+            .iter()
+            .map(|id| model.workloads[id.index()].total.0);
+        let sites = &model.summary.stacks.sites;
+        let max_gain_ns = scope.max_gain(scope.allowed_cpus());
+        let mut serial_culprit = serial.phase(sites);
+        if let Some(culprit) = &mut serial_culprit {
+            culprit.time_ns = culprit.time_ns.min(max_gain_ns);
+        }
+        Some(Self {
+            imbalance: ThreadImbalance {
+                group: ThreadGroup::of(&team.members, model)?,
+                busiest_work_ns: work.clone().max()?,
+                mean_work_ns: work.sum::<u64>() / team.members.len() as u64,
+            },
+            imbalance_ns: uneven.total().min(max_gain_ns),
+            imbalance_culprit: uneven.culprit(sites),
+            serial: SerialSection {
+                workers: team.capacity,
+                rank: None,
+            },
+            serial_culprit,
+        })
     }
 }

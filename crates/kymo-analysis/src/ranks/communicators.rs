@@ -272,7 +272,7 @@ pub fn communicators(run: &Run, summary: &Summary) -> Vec<MatchedCommunicator> {
 /// The messages of every library, by the ranks that their two ends have in the job.
 pub fn message_matrix(run: &Run, summary: &Summary) -> MessageMatrix {
     let rank_of = |process: ProcessId| run.processes[process.index()].rank;
-    let mut matrix = summary.messages.clone();
+    let mut matrix = summary.messages.matrix.clone();
     for communicator in communicators(run, summary) {
         for sends in communicator.sends {
             if let (Some(from), Some(to)) = (rank_of(sends.sender), rank_of(sends.receiver)) {

@@ -4,14 +4,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_store::{Category, Name, NameId, Run, is_collective_kernel};
+use kymo_store::{Category, Name, NameId, Run, ThreadId, is_collective_kernel};
 use rustc_hash::FxHashMap;
 
 use crate::aggregate::accumulators::Summary;
-
-/// MPI's calls that are no communication. The time in which MPI starts only says when each rank
-/// was launched.
-const LOCAL_MPI_CALLS: [&str; 3] = ["MPI_Init", "MPI_Session_init", "MPI_File"];
+use crate::stacks::wait_class::WaitClass;
 
 /// The times of one rank.
 #[derive(Clone, Copy, Default)]
@@ -49,10 +46,7 @@ pub struct RankComparison {
 
 fn is_communication(name: &Name) -> bool {
     match name.category {
-        Category::Mpi => !LOCAL_MPI_CALLS
-            .iter()
-            .any(|prefix| name.text.starts_with(prefix)),
-        Category::Shmem => !name.text.starts_with("shmem_init"),
+        Category::Mpi | Category::Shmem => WaitClass::of(name).is_some(),
         Category::CudaKernelDispatch | Category::RocmKernelDispatch => {
             is_collective_kernel(&name.text)
         }
@@ -87,6 +81,27 @@ impl RankComparison {
         Self { ranks, by_name }
     }
 
+    /// The same ranks, compared by the samples in each function itself.
+    pub fn of_samples(&self, run: &Run, summary: &Summary) -> Self {
+        let mut by_name = FxHashMap::<_, BTreeMap<_, _>>::default();
+        for (thread, totals) in ThreadId::enumerate(&summary.profile.threads) {
+            let Some(rank) = run.process_of(thread).rank else {
+                continue;
+            };
+            for &(function, samples) in &totals.functions {
+                *by_name
+                    .entry(function)
+                    .or_default()
+                    .entry(rank)
+                    .or_default() += samples.weight;
+            }
+        }
+        Self {
+            ranks: self.ranks.clone(),
+            by_name,
+        }
+    }
+
     /// The spread of each function and kernel, the one with the greatest maximum first.
     pub fn spreads(&self) -> Vec<RankSpread> {
         let mut spreads = Vec::new();
@@ -106,17 +121,6 @@ impl RankComparison {
         }
         spreads.sort_unstable_by_key(|spread| (Reverse(spread.max_ns), spread.name));
         spreads
-    }
-
-    /// The communicating call or kernel in which `rank` spends the most time beyond that of `other`.
-    pub(crate) fn call_with_most_excess(&self, rank: u32, other: u32, run: &Run) -> Option<NameId> {
-        let calls = self
-            .by_name
-            .iter()
-            .filter(|(name, _)| is_communication(&run.names[name.index()]));
-        let (call, _) = calls
-            .max_by_key(|(_, times)| time_of(rank, times).saturating_sub(time_of(other, times)))?;
-        Some(*call)
     }
 }
 

@@ -6,12 +6,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_store::Run;
-
-use super::wait_graph::WaitGraph;
-use super::walk::{Actor, SegmentKind, walk_backwards};
-use crate::aggregate::accumulators::Summary;
-use crate::aggregate::summary::seen_stretches;
+use super::graph::Actor;
+use crate::diagnosis::scope::Scope;
 
 /// The time that one thread or stream has on the critical path.
 #[derive(Clone, Copy)]
@@ -22,6 +18,8 @@ pub struct Leg {
     pub total_ns: u64,
     /// The part of that in communication, and in waits that nothing recorded has ended.
     pub waiting_ns: u64,
+    /// The part of all its time to which the path came by inferring who has ended a wait.
+    pub inferred_ns: u64,
 }
 
 /// The critical path. Its legs add up to the time that was read.
@@ -30,35 +28,51 @@ pub struct CriticalPath {
     pub legs: Vec<Leg>,
     /// How often the path passes from one of them to another.
     pub handovers: u64,
+    /// Whether it was traced through an excerpt of the run, and scaled to the whole.
+    pub is_estimated: bool,
 }
 
 impl CriticalPath {
-    /// Traces the path through the time that `summary` covers.
-    pub fn of(run: &Run, summary: &Summary) -> Self {
-        let seen = seen_stretches(run);
+    pub(crate) fn of(scope: &Scope) -> Self {
         let mut legs = BTreeMap::new();
         let mut handovers = 0;
         let mut last_actor = None;
-        walk_backwards(&WaitGraph::new(run, summary), |segment| {
+        for segment in scope.path() {
             let actor = segment.actor;
-            let time_ns = seen.overlap(segment.start, segment.end).0;
+            let time_ns = scope.seen_ns(segment.time);
             let leg = legs.entry(actor).or_insert(Leg {
                 actor,
                 total_ns: 0,
                 waiting_ns: 0,
+                inferred_ns: 0,
             });
             leg.total_ns += time_ns;
-            if segment.kind == SegmentKind::Wait {
+            if segment.wait.is_some() {
                 leg.waiting_ns += time_ns;
+            }
+            if segment.is_inferred {
+                leg.inferred_ns += time_ns;
             }
             if last_actor.is_some_and(|last| last != actor) {
                 handovers += 1;
             }
             last_actor = Some(actor);
-        });
-        let mut legs: Vec<_> = legs.into_values().filter(|leg| leg.total_ns > 0).collect();
+        }
+        let scaled = |time_ns: u64| (time_ns as f64 * scope.scale) as u64;
+        let scale_leg = |leg: Leg| Leg {
+            actor: leg.actor,
+            total_ns: scaled(leg.total_ns),
+            waiting_ns: scaled(leg.waiting_ns),
+            inferred_ns: scaled(leg.inferred_ns),
+        };
+        let mut legs = Vec::from_iter(legs.into_values().map(scale_leg));
+        legs.retain(|leg| leg.total_ns > 0);
         legs.sort_by_key(|leg| Reverse(leg.total_ns));
-        Self { legs, handovers }
+        Self {
+            legs,
+            handovers: scaled(handovers),
+            is_estimated: !scope.model.summary.intervals.is_whole(),
+        }
     }
 
     /// The time of all legs.

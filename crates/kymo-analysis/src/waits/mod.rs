@@ -1,7 +1,21 @@
-//! Analyses of waiting: the critical path through threads, ranks and GPU streams, and what threads
-//! that work side by side lose to each other.
+//! The graph of waits: who waited, when, and for whom, across threads, processes, ranks and GPU streams.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | [`graph`] | The graph's types |
+//! | [`build`] | Lays out the waits of each thread and stream |
+//! | `thread_edges`, `rank_edges`, `stream_edges` | Find who has ended each wait |
+//! | [`walk`], [`critical_path`] | Follow the graph back from the end of the run |
+//! | [`replay`] | Runs the graph again with one cause repaired |
+//! | [`teams`] | Finds the threads that share a job |
 
+pub mod build;
 pub mod critical_path;
-pub mod thread_groups;
-pub mod wait_graph;
+pub mod graph;
+pub mod level;
+mod rank_edges;
+pub mod replay;
+mod stream_edges;
+pub mod teams;
+mod thread_edges;
 pub mod walk;

@@ -1,165 +1,181 @@
-//! Traces the critical path backwards from the end of a run.
+//! Traces the critical path backwards through a graph of waits.
 //!
-//! The walk stays on a thread until it meets a wait. It then passes to whoever has ended that wait,
-//! which is another thread or a GPU stream, since only their work could have made it shorter. At the
-//! start of a thread it passes to the thread's creator.
+//! The walk stays on a thread or a GPU stream until it meets a wait for which someone was late. It
+//! then passes to them, since only their work could have made the wait shorter.
 
-use kymo_store::{Nanos, ThreadId};
+use std::cmp::Reverse;
 
-use super::wait_graph::{WAKE_SLACK, WaitGraph};
-use crate::aggregate::accumulators::wait_intervals::{GpuStreamId, QUEUE_DELAY, StreamWork, Wait};
-use crate::aggregate::wait_class::WaitClass;
+use kymo_store::{Nanos, Run, TimeRange};
 
-/// Threads may seem to wait for each other. After this many handovers at one instant, the wait is
-/// taken as the last thread's own.
-const MAX_HANDOVERS_AT_ONCE: u32 = 4;
+use super::graph::{Actor, Track, TrackId, Wait, WaitGraph};
+use crate::stacks::wait_class::WaitClass;
 
-/// Something that does work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Actor {
-    /// A thread on a CPU.
-    Thread(ThreadId),
-    /// A stream on a GPU.
-    Stream(GpuStreamId),
-}
+/// Tracks may seem to wait for each other. After this many handovers at one instant, the wait is
+/// taken as the last one's own.
+const MAX_HANDOVERS_AT_ONCE: u32 = 8;
+/// A thread that works for under one part in this many of its life only serves others.
+const SERVANT_PART: u64 = 20;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum SegmentKind {
-    Work,
-    /// A wait that could not be followed to anyone else.
-    Wait,
-}
-
-/// A stretch of the critical path that lies on one actor.
+/// A stretch of the critical path that lies on one thread or stream.
+#[derive(Clone, Copy, Debug)]
 pub struct Segment {
     pub actor: Actor,
-    pub start: Nanos,
-    pub end: Nanos,
-    pub kind: SegmentKind,
+    pub time: TimeRange,
+    /// The kind of wait, if it is one that nobody else was late for.
+    pub wait: Option<WaitClass>,
+    /// Whether the path came here by an inferred edge.
+    pub is_inferred: bool,
 }
 
-/// Calls `visit` with each segment of the critical path, the last first.
-pub fn walk_backwards(graph: &WaitGraph, visit: impl FnMut(Segment)) {
-    let Some(thread) = graph.last_thread() else {
-        return;
+fn work_of(track: &Track, window: TimeRange) -> Nanos {
+    let waited: Nanos = track.waits.iter().map(|wait| wait.time.length()).sum();
+    (track.end - window.from).saturating_sub(waited)
+}
+
+/// The critical path through `graph`, in order of time. `is_last` says whether the run ends there.
+pub fn critical_path(graph: &WaitGraph, run: &Run, is_last: bool) -> Vec<Segment> {
+    let tracks = || (0..).zip(&graph.tracks);
+    let work = |track: &Track| work_of(track, graph.window);
+    // Ranks come before other processes, as a launcher outlives its ranks and does not wait for them
+    // in a way that shows.
+    let last_main = tracks().max_by_key(|(id, track)| {
+        let thread = track.actor.thread().map(|id| &run.threads[id.index()]);
+        let is_main = thread.is_some_and(|thread| run.is_main(thread));
+        let is_rank = track.actor.rank(run).is_some();
+        (is_main, thread.is_some(), is_rank, track.end, Reverse(*id))
+    });
+    let Some((mut root, _)) = last_main else {
+        return Vec::new();
     };
-    let time = graph.lifetime(thread).to;
+    // A host that runs ahead of its GPU may not wait for it in the whole window.
+    let is_saturated = |track: &Track| {
+        let length = graph.window.length();
+        track.actor.thread().is_none() && !is_last && work(track) > length - length / 10
+    };
+    if let Some((stream, _)) = tracks().find(|(_, track)| is_saturated(track)) {
+        root = stream;
+    }
+    let path = walk_from(graph, root);
+
+    // The main thread of a server only sleeps. What is worth knowing is then on its busiest thread.
+    let on_path = |waits: bool| {
+        let chosen = path
+            .iter()
+            .filter(|segment| segment.wait.is_some() == waits);
+        chosen.map(|segment| segment.time.length()).sum::<Nanos>()
+    };
+    let busiest = tracks().max_by_key(|(_, track)| work(track));
+    match busiest {
+        Some((id, track))
+            if track.actor.rank(run).is_none()
+                && on_path(true) > on_path(false)
+                && work(track) > on_path(false) * 2 =>
+        {
+            let mut other = walk_from(graph, id);
+            let rest = TimeRange {
+                from: track.end,
+                to: Nanos::MAX,
+            };
+            for mut segment in path {
+                segment.time = segment.time.within(rest);
+                other.extend((!segment.time.length().is_zero()).then_some(segment));
+            }
+            other
+        }
+        _ => path,
+    }
+}
+
+fn walk_from(graph: &WaitGraph, root: TrackId) -> Vec<Segment> {
     let mut walk = Walk {
         graph,
-        visit,
-        thread,
-        time,
-        last_wait_end: time,
+        segments: Vec::new(),
+        track: root,
+        time: graph.track(root).end,
+        is_inferred: false,
         handovers_at_once: 0,
-        left_wait: None,
+        left: None,
+        work: Vec::from_iter(graph.tracks.iter().map(|one| work_of(one, graph.window))),
     };
-    loop {
-        if let Some(wait) = graph.last_wait(walk.thread, walk.time) {
-            walk.pass_wait(wait);
-            continue;
-        }
-        let born = graph.lifetime(walk.thread).from;
-        walk.go_back_to(born, SegmentKind::Work);
-        match graph.creator(walk.thread) {
-            Some(creator) if born > graph.extent.from => walk.thread = creator,
-            _ => return,
+    while walk.time > graph.window.from {
+        match graph.track(walk.track).last_wait(walk.time) {
+            Some(wait) => walk.pass_wait(wait, root),
+            None => walk.go_back_to(graph.window.from, None),
         }
     }
+    walk.segments.reverse();
+    walk.segments
 }
 
-struct Walk<'a, V> {
-    graph: &'a WaitGraph<'a>,
-    visit: V,
-    /// The thread that the walk is on.
-    thread: ThreadId,
+struct Walk<'a> {
+    graph: &'a WaitGraph,
+    segments: Vec<Segment>,
+    /// The track that the walk is on.
+    track: TrackId,
     /// How far back the walk has come.
     time: Nanos,
-    last_wait_end: Nanos,
-    /// How many waits in a row have been met at `last_wait_end`.
+    /// Whether the walk came to its track by an inferred edge.
+    is_inferred: bool,
     handovers_at_once: u32,
-    /// The last wait that the walk has left for the thread that ended it.
-    left_wait: Option<Wait>,
+    /// The wait that the walk has last left for its cause, and the track of that wait.
+    left: Option<(TrackId, &'a Wait)>,
+    /// The time in which each track works.
+    work: Vec<Nanos>,
 }
 
-impl<V: FnMut(Segment)> Walk<'_, V> {
-    /// Puts the time since `start` on the path, for the current thread.
-    fn go_back_to(&mut self, start: Nanos, kind: SegmentKind) {
-        (self.visit)(Segment {
-            actor: Actor::Thread(self.thread),
-            start,
-            end: self.time,
-            kind,
-        });
-        self.time = self.time.min(start);
-    }
-
-    /// Goes back to the end of the current thread's `wait`, and on to whatever has ended it.
-    fn pass_wait(&mut self, mut wait: Wait) {
-        wait.end = wait.end.min(self.time);
-        self.go_back_to(wait.end, SegmentKind::Work);
-        if wait.end == self.last_wait_end {
-            self.handovers_at_once += 1;
-        } else {
-            self.last_wait_end = wait.end;
+impl<'a> Walk<'a> {
+    /// Puts the time since `start` on the path, as work or as a part of `wait`.
+    fn go_back_to(&mut self, start: Nanos, wait: Option<&Wait>) {
+        if start < self.time {
+            self.segments.push(Segment {
+                actor: self.graph.track(self.track).actor,
+                time: TimeRange {
+                    from: start,
+                    to: self.time,
+                },
+                wait: wait.map(|wait| wait.class),
+                is_inferred: self.is_inferred,
+            });
+            self.time = start;
             self.handovers_at_once = 0;
         }
-
-        if self.handovers_at_once < MAX_HANDOVERS_AT_ONCE {
-            if wait.class == WaitClass::Gpu
-                && let Some(work) = self.graph.last_work(self.thread, wait.start, wait.end)
-            {
-                return self.follow_queue(work);
-            }
-            if let Some(waker) = self.graph.waker(wait) {
-                return self.hand_over(wait, waker);
-            }
-        }
-        match self.left_wait.take() {
-            Some(question) if is_answer(wait, question) => {
-                self.go_back_to(question.start.min(self.time), SegmentKind::Wait);
-                self.thread = question.thread;
-            }
-            _ => self.go_back_to(wait.start, SegmentKind::Wait),
-        }
     }
 
-    /// Goes back through `last` and the GPU work that it was queued behind, to the thread that has
-    /// launched the first.
-    fn follow_queue(&mut self, last: StreamWork) {
-        let mut next = Some(last);
-        while let Some(work) = next {
-            (self.visit)(Segment {
-                actor: Actor::Stream(work.stream),
-                start: work.start,
-                end: self.time,
-                kind: SegmentKind::Work,
-            });
-            self.thread = work.launcher.unwrap_or(self.thread);
-            self.time = work.start;
-            next = self.graph.last_work(
-                self.thread,
-                self.time.saturating_sub(QUEUE_DELAY),
-                self.time,
-            );
-        }
-    }
-
-    fn hand_over(&mut self, wait: Wait, waker: ThreadId) {
-        // A waker that has gone on to a wait of its own did its part before that.
-        if let Some(own_wait) = self.graph.last_wait(waker, self.time)
-            && own_wait.end > self.time
-            && own_wait.start > wait.start
+    /// Goes back to the current track's `wait`, and on to whoever was late for it.
+    fn pass_wait(&mut self, wait: &'a Wait, root: TrackId) {
+        self.go_back_to(wait.time.to, None);
+        let lateness = wait.lateness();
+        if let Some(edge) = wait.edge
+            && !lateness.length().is_zero()
+            && edge.cause.track != self.track
+            && self.handovers_at_once < MAX_HANDOVERS_AT_ONCE
         {
-            self.go_back_to(own_wait.start, SegmentKind::Wait);
+            self.go_back_to(lateness.to, Some(wait));
+            self.left = Some((self.track, wait));
+            self.track = edge.cause.track;
+            self.is_inferred = edge.kind.is_inferred();
+            self.handovers_at_once += 1;
+            return;
         }
-        self.left_wait = Some(wait);
-        self.thread = waker;
+        // A helper that has only happened to wake was not waited for, so its sleep holds nobody up.
+        let life = self.graph.track(self.track).end - self.graph.window.from;
+        let is_servant = self.work[self.track as usize] < life / SERVANT_PART;
+        if let Some((track, earlier)) = self.left.take()
+            && is_servant
+            && wait.time.from < earlier.time.from
+            && wait.class != WaitClass::Start
+        {
+            self.track = track;
+            self.go_back_to(earlier.time.from, Some(earlier));
+            return;
+        }
+        if wait.class == WaitClass::Start && wait.edge.is_none() && self.track != root {
+            self.track = root;
+            self.handovers_at_once += 1;
+            if self.handovers_at_once < MAX_HANDOVERS_AT_ONCE {
+                return;
+            }
+        }
+        self.go_back_to(wait.time.from, Some(wait));
     }
-}
-
-/// Whether `wait` was ended by the thread that then began `question`, as when a worker is woken by a
-/// request whose sender waits for the reply. It was, if the two are under 1% of its length apart.
-fn is_answer(wait: Wait, question: Wait) -> bool {
-    let distance = wait.end.abs_diff(question.start).max(WAKE_SLACK / 10);
-    distance * 100 < wait.duration()
 }

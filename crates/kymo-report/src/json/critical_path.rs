@@ -12,6 +12,8 @@ pub struct CriticalPath<'a> {
     total_ns: u64,
     /// How often the path passes from one thread or stream to another.
     pub handovers: u64,
+    /// Whether it was traced through an excerpt of the run, and scaled to the whole.
+    pub estimated: bool,
     /// The path's time on each thread or stream, the longest first.
     pub legs: Vec<Leg<'a>>,
 }
@@ -31,6 +33,8 @@ pub struct Leg<'a> {
     pub total_ns: u64,
     /// The part of the time in which the thread waited for something outside the program.
     pub waiting_ns: u64,
+    /// The part of the time to which the path came by inferring who has ended a wait.
+    pub inferred_ns: u64,
     /// The share of the whole path, in percent.
     pub share: f64,
 }
@@ -41,12 +45,14 @@ impl<'a> CriticalPath<'a> {
         let legs = path.legs.iter().map(|leg| Leg {
             total_ns: leg.total_ns,
             waiting_ns: leg.waiting_ns,
+            inferred_ns: leg.inferred_ns,
             share: 100.0 * leg.total_ns as f64 / total_ns as f64,
             ..describe(leg.actor, run, summary)
         });
         Self {
             total_ns,
             handovers: path.handovers,
+            estimated: path.is_estimated,
             legs: legs.collect(),
         }
     }

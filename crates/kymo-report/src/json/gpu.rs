@@ -14,6 +14,7 @@ use super::identity::{Stack, stacks};
 #[derive(Serialize, JsonSchema)]
 pub struct Gpu<'a> {
     devices: Vec<Device<'a>>,
+    gpu_time: Option<GpuTime>,
     kernels: Vec<Work<'a>>,
     copies: Vec<SizedWork<'a>>,
     allocations: Vec<SizedWork<'a>>,
@@ -28,6 +29,18 @@ pub struct Gpu<'a> {
     gpu_counters: Vec<KernelCounter<'a>>,
     pc_samples: PcSamples<'a>,
     roofline: Vec<RooflinePoint<'a>>,
+}
+
+/// The time from a process's first work on a GPU to its last, as a mean over the processes.
+#[derive(Serialize, JsonSchema)]
+struct GpuTime {
+    /// The time in which a kernel ran that does not communicate.
+    compute_ns: u64,
+    /// The time in which only kernels ran that do communicate.
+    exposed_communication_ns: u64,
+    /// The time in which only copies ran.
+    exposed_copy_ns: u64,
+    idle_ns: u64,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -122,6 +135,12 @@ impl<'a> Gpu<'a> {
         });
         Self {
             devices: devices.collect(),
+            gpu_time: summary.gpu_usage.mean_time(run).map(|time| GpuTime {
+                compute_ns: time.compute_ns,
+                exposed_communication_ns: time.exposed_communication_ns,
+                exposed_copy_ns: time.exposed_copy_ns,
+                idle_ns: time.idle_ns,
+            }),
             kernels: work(run, summary, &Category::KERNELS)
                 .into_iter()
                 .map(|kernel| kernel.work)

@@ -7,6 +7,7 @@
 pub(crate) mod causal;
 pub(crate) mod communicators;
 pub(crate) mod critical_path;
+pub(crate) mod efficiency;
 pub(crate) mod findings;
 pub(crate) mod gpu;
 pub(crate) mod identity;
@@ -15,5 +16,6 @@ pub(crate) mod profile;
 pub(crate) mod recording;
 pub(crate) mod regions;
 mod report;
+pub(crate) mod steps;
 
 pub use report::{Report, findings_only};

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 
-use kymo_analysis::{ContendedLock, LockTotals, RankComparison, Summary, message_matrix};
+use kymo_analysis::{
+    ContendedLock, LockTotals, RankComparison, RankSpread, Summary, message_matrix,
+};
 use kymo_store::{Basis, Run};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -12,6 +14,8 @@ pub struct Parallel<'a> {
     ranks: Vec<Rank>,
     /// How the time of each region and kernel differs between the ranks.
     over_ranks: Vec<Spread<'a>>,
+    /// How the samples in each function itself differ between the ranks.
+    sampled_over_ranks: Vec<Spread<'a>>,
     /// The messages between each pair of ranks.
     communication: Vec<Messages>,
     locks: Vec<Lock<'a>>,
@@ -90,7 +94,7 @@ impl<'a> Parallel<'a> {
             elapsed_ns: times.elapsed_ns,
             communication_ns: times.communication_ns,
         });
-        let spreads = comparison.spreads().into_iter().map(|spread| Spread {
+        let spread = |spread: RankSpread| Spread {
             name: run.plain(spread.name),
             label: run.text(spread.name),
             category: run.names[spread.name.index()].category.as_str(),
@@ -99,7 +103,8 @@ impl<'a> Parallel<'a> {
             max_ns: spread.max_ns,
             min_rank: spread.min_rank,
             max_rank: spread.max_rank,
-        });
+        };
+        let sampled = comparison.of_samples(run, summary).spreads();
         let messages = message_matrix(run, summary)
             .into_iter()
             .map(|(route, traffic)| Messages {
@@ -143,7 +148,8 @@ impl<'a> Parallel<'a> {
             });
         Self {
             ranks: ranks.collect(),
-            over_ranks: spreads.collect(),
+            over_ranks: comparison.spreads().into_iter().map(spread).collect(),
+            sampled_over_ranks: sampled.into_iter().map(spread).collect(),
             communication: messages.collect(),
             locks: locks.collect(),
             open_calls: open_calls.collect(),
@@ -157,4 +163,11 @@ pub fn longest_lock_waits(summary: &Summary) -> Vec<(&ContendedLock, &LockTotals
     let mut all = Vec::from_iter(&summary.lock_waits);
     all.sort_by_key(|(_, totals)| Reverse(totals.total_ns));
     all
+}
+
+/// The name of the host on which `rank` ran, if that is known.
+pub fn host_of(rank: u32, run: &Run) -> Option<&str> {
+    let process = run.processes.iter().find(|one| one.rank == Some(rank))?;
+    let name = run.hosts.get(process.host)?.name.as_str();
+    (!name.is_empty()).then_some(name)
 }

@@ -1,7 +1,7 @@
 //! The keys of `kymo report --json` that come from stack samples, from threads' waits and from counters.
 
-use kymo_analysis::Summary;
-use kymo_store::{Owner, Run};
+use kymo_analysis::{Diagnosis, LineSamples, Summary};
+use kymo_store::{Owner, Run, ThreadId};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -10,6 +10,10 @@ use super::identity::{Identity, Stack, stacks};
 #[derive(Serialize, JsonSchema)]
 pub struct Profile<'a> {
     samples: Samples<'a>,
+    /// The samples in each binary and Python package itself.
+    libraries: Vec<Library<'a>>,
+    /// The samples on each line of the user's own code, with those in the libraries that it calls.
+    own_lines: Vec<SampledLine<'a>>,
     waits: Waits<'a>,
     per_thread: Vec<Thread<'a>>,
     counters: Vec<Counter<'a>>,
@@ -56,6 +60,13 @@ struct SampledLine<'a> {
     self_weight: u64,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct Library<'a> {
+    name: &'a str,
+    samples: u64,
+    weight: u64,
+}
+
 /// Where threads were blocked.
 #[derive(Serialize, JsonSchema)]
 struct Waits<'a> {
@@ -77,6 +88,8 @@ struct Thread<'a> {
     preempted_ns: u64,
     blocked_ns: u64,
     samples: u64,
+    /// Whether the program never waits for it, as for an idle pool or a progress thread.
+    helper: bool,
     /// The thread's most sampled functions.
     functions: Vec<ThreadFunction<'a>>,
 }
@@ -106,7 +119,7 @@ struct Counter<'a> {
 }
 
 impl<'a> Profile<'a> {
-    pub fn of(run: &'a Run, summary: &Summary) -> Self {
+    pub fn of(run: &'a Run, summary: &Summary, diagnosis: &Diagnosis) -> Self {
         let profile = &summary.profile;
         let waits = Waits {
             total_ns: profile.off_cpu.root().total + profile.unknown_wait_ns,
@@ -114,12 +127,37 @@ impl<'a> Profile<'a> {
             unknown_ns: profile.unknown_wait_ns,
             stacks: stacks(&profile.off_cpu, run),
         };
+        let libraries = summary
+            .libraries(run)
+            .into_iter()
+            .map(|(name, samples)| Library {
+                name,
+                samples: samples.count,
+                weight: samples.weight,
+            });
         Self {
+            libraries: libraries.collect(),
+            own_lines: summary
+                .own_lines()
+                .into_iter()
+                .map(|row| line(row, run))
+                .collect(),
             samples: samples(run, profile),
             waits,
-            per_thread: threads(run, profile),
+            per_thread: threads(run, profile, diagnosis),
             counters: counters(run, summary),
         }
+    }
+}
+
+fn line(sampled: LineSamples, run: &Run) -> SampledLine<'_> {
+    SampledLine {
+        function: run.plain(sampled.function),
+        label: run.text(sampled.function),
+        file: run.text(sampled.file),
+        line: sampled.line,
+        own: sampled.samples.count,
+        self_weight: sampled.samples.weight,
     }
 }
 
@@ -134,14 +172,7 @@ fn samples<'a>(run: &'a Run, profile: &kymo_analysis::Profile) -> Samples<'a> {
             self_weight: sampled.own.weight,
             total_weight: sampled.total.weight,
         });
-    let lines = profile.lines().into_iter().map(|sampled| SampledLine {
-        function: run.plain(sampled.function),
-        label: run.text(sampled.function),
-        file: run.text(sampled.file),
-        line: sampled.line,
-        own: sampled.samples.count,
-        self_weight: sampled.samples.weight,
-    });
+    let lines = profile.lines().into_iter().map(|row| line(row, run));
     Samples {
         total: profile.on_cpu.root().calls,
         truncated: profile.truncated,
@@ -153,9 +184,13 @@ fn samples<'a>(run: &'a Run, profile: &kymo_analysis::Profile) -> Samples<'a> {
     }
 }
 
-fn threads<'a>(run: &'a Run, profile: &kymo_analysis::Profile) -> Vec<Thread<'a>> {
+fn threads<'a>(
+    run: &'a Run,
+    profile: &kymo_analysis::Profile,
+    diagnosis: &Diagnosis,
+) -> Vec<Thread<'a>> {
     let mut all = Vec::new();
-    for (thread, totals) in run.threads.iter().zip(&profile.threads) {
+    for (id, (thread, totals)) in ThreadId::enumerate(run.threads.iter().zip(&profile.threads)) {
         let functions = totals
             .functions
             .iter()
@@ -172,6 +207,7 @@ fn threads<'a>(run: &'a Run, profile: &kymo_analysis::Profile) -> Vec<Thread<'a>
             preempted_ns: totals.preempted_ns,
             blocked_ns: totals.blocked_ns,
             samples: totals.samples.count,
+            helper: diagnosis.is_helper(id),
             functions: functions.collect(),
         });
     }

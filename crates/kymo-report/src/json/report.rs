@@ -1,12 +1,13 @@
 //! [`Report`]: the outermost object of `kymo report --json`, which sums up a run (a stored recording).
 
-use kymo_analysis::{CriticalPath, Summary};
+use kymo_analysis::{Diagnosis, Summary};
 use kymo_store::Run;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
-    causal, communicators, critical_path, findings, gpu, parallel, profile, recording, regions,
+    causal, communicators, critical_path, efficiency, findings, gpu, parallel, profile, recording,
+    regions, steps,
 };
 
 /// All that `kymo report --json` says of a run. Times are in nanoseconds.
@@ -14,8 +15,13 @@ use super::{
 pub struct Report<'a> {
     #[serde(flatten)]
     recording: recording::Recording<'a>,
-    /// What is worth fixing, the costliest first.
+    /// What is worth fixing, the most telling first.
     findings: Vec<findings::Finding<'a>>,
+    /// The findings that could not be looked for.
+    unchecked: Vec<steps::Unchecked>,
+    steps: Option<steps::Steps<'a>>,
+    #[serde(flatten)]
+    teamwork: efficiency::Teamwork<'a>,
     critical_path: critical_path::CriticalPath<'a>,
     #[serde(flatten)]
     profile: profile::Profile<'a>,
@@ -34,12 +40,20 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// The report of `run`, whose events have been added up to `summary`.
     pub fn of(run: &'a Run, summary: &'a Summary) -> Self {
-        let path = CriticalPath::of(run, summary);
+        let diagnosis = &Diagnosis::of(run, summary);
         Self {
             recording: recording::Recording::of(run, summary),
-            findings: findings::findings(run, summary, &path),
-            critical_path: critical_path::CriticalPath::of(run, summary, &path),
-            profile: profile::Profile::of(run, summary),
+            findings: findings::findings(run, diagnosis),
+            unchecked: diagnosis
+                .lacks
+                .iter()
+                .copied()
+                .map(steps::Unchecked::of)
+                .collect(),
+            steps: steps::Steps::of(run, diagnosis),
+            teamwork: efficiency::Teamwork::of(run, summary, diagnosis),
+            critical_path: critical_path::CriticalPath::of(run, summary, &diagnosis.path),
+            profile: profile::Profile::of(run, summary, diagnosis),
             regions: regions::Regions::of(run, summary),
             gpu: gpu::Gpu::of(run, summary),
             communicators: communicators::communicators(run, summary),
@@ -56,6 +70,5 @@ impl<'a> Report<'a> {
 
 /// The `findings` of a report alone, which the viewer shows for each range of time.
 pub fn findings_only(run: &Run, summary: &Summary) -> serde_json::Value {
-    let path = CriticalPath::of(run, summary);
-    serde_json::json!(findings::findings(run, summary, &path))
+    serde_json::json!(findings::findings(run, &Diagnosis::of(run, summary)))
 }

@@ -12,7 +12,7 @@ use crate::terminal::printable;
 use crate::units::{count, duration, number, quantity, size};
 
 /// The tables that both the full and the brief report have.
-pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
+pub fn lists(run: &Run, summary: &Summary, rows: usize) -> [String; 5] {
     let moves = |title, time_heading, categories: &[Category]| {
         let mut table = Table::new(title, [time_heading, "size", "calls"], "kind");
         table.first_rows(
@@ -38,11 +38,35 @@ pub fn lists(run: &Run, summary: &Summary, rows: usize) -> String {
         moves("Unified memory", "total", &Category::PAGING),
         moves("Collectives", "on the host", &Category::COLLECTIVES),
         communicators::table(run, summary, rows),
+    ]
+}
+
+/// The tables of hardware counters and PC samples.
+pub fn measured(run: &Run, summary: &Summary, rows: usize) -> [String; 3] {
+    [
         roofline(run, summary, rows),
         kernel_counters(run, summary, 2 * rows),
         pc_samples(run, summary, rows),
     ]
-    .concat()
+}
+
+/// How the time from the first work on a GPU to the last is spent.
+pub fn time(run: &Run, summary: &Summary) -> String {
+    let headings = ["compute", "communication", "copies", "idle"];
+    let mut table = Table::new("GPU time", headings, "");
+    if let Some(time) = summary.gpu_usage.mean_time(run) {
+        let times = [
+            time.compute_ns,
+            time.exposed_communication_ns,
+            time.exposed_copy_ns,
+            time.idle_ns,
+        ];
+        table.row(
+            times.map(duration),
+            "from a process's first work to its last",
+        );
+    }
+    table.render()
 }
 
 /// The tables that only the full report has.

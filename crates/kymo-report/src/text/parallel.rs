@@ -14,17 +14,32 @@ use crate::units::{count, duration, size};
 /// Messages are drawn as a matrix for at most this many ranks, and else listed.
 const MATRIX_RANKS: usize = 8;
 
-/// How the ranks' times differ, and in which calls they were at the end.
+/// How the time of each region and kernel differs between the ranks.
 pub fn ranks(run: &Run, summary: &Summary, rows: usize) -> String {
     let comparison = RankComparison::of(run, summary);
+    spreads("Over the ranks", "region or kernel", &comparison, run, rows)
+}
+
+/// How the sampled time of each function differs between the ranks.
+pub fn sampled_functions(run: &Run, summary: &Summary, rows: usize) -> String {
+    if !run.sampling.is_clock {
+        return String::new();
+    }
+    let comparison = RankComparison::of(run, summary).of_samples(run, summary);
+    spreads("Samples over the ranks", "function", &comparison, run, rows)
+}
+
+fn spreads(
+    title: &str,
+    subject: &str,
+    comparison: &RankComparison,
+    run: &Run,
+    rows: usize,
+) -> String {
     if comparison.ranks.len() < 2 {
         return String::new();
     }
-    let mut table = Table::new(
-        "Over the ranks",
-        ["min", "mean", "max", "at rank"],
-        "region or kernel",
-    );
+    let mut table = Table::new(title, ["min", "mean", "max", "at rank"], subject);
     table.first_rows(comparison.spreads(), rows, |spread| {
         let figures = [
             duration(spread.min_ns),
@@ -34,7 +49,7 @@ pub fn ranks(run: &Run, summary: &Summary, rows: usize) -> String {
         ];
         (figures, run.text(spread.name).into())
     });
-    table.render() + &open_calls(run, summary, comparison.ranks.into_keys().collect())
+    table.render()
 }
 
 /// The ranks that ended inside one call.
@@ -44,10 +59,14 @@ struct StuckRanks {
     ranks: BTreeSet<u32>,
 }
 
-/// Ranks that hang alike share a row, which leaves the odd one in sight.
-fn open_calls(run: &Run, summary: &Summary, all_ranks: BTreeSet<u32>) -> String {
+/// The calls in which ranks were at the end. Those that hang alike share a row, which leaves the odd
+/// one in sight.
+pub fn open_calls(run: &Run, summary: &Summary) -> String {
     let mut by_call = BTreeMap::<&str, StuckRanks>::new();
-    let mut other_ranks = all_ranks;
+    let mut other_ranks = BTreeSet::from_iter(run.processes.iter().filter_map(|one| one.rank));
+    if other_ranks.len() < 2 {
+        return String::new();
+    }
     for (&thread, call) in &summary.open_calls {
         // A helper thread is always inside some wait, which says nothing unless it is MPI's.
         let is_telling = run.is_main(&run.threads[thread.index()])

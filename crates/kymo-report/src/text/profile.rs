@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use kymo_analysis::{Profile, Summary};
-use kymo_store::{CounterId, Owner, Run, file_name};
+use kymo_analysis::{Diagnosis, Profile, Summary, ThreadTotals};
+use kymo_store::{CounterId, Owner, Run, ThreadId, file_name};
 
 use super::tree::tree;
 use crate::table::Table;
@@ -80,10 +80,28 @@ pub fn trees(run: &Run, profile: &Profile) -> String {
     top_down + &bottom_up
 }
 
-/// The most sampled source lines.
-pub fn lines(run: &Run, profile: &Profile, rows: usize) -> String {
-    let mut table = Table::new("Hot lines", ["self", "share"], "line");
-    table.first_rows(profile.lines(), rows, |sampled| {
+/// The binaries and Python packages with the most samples of their own.
+pub fn libraries(run: &Run, summary: &Summary, rows: usize) -> String {
+    let mut table = Table::new("Libraries", ["self", "share"], "binary or package");
+    table.first_rows(summary.libraries(run), rows, |(name, samples)| {
+        let weight = samples.weight;
+        (
+            [amount(weight, run), share(weight, &summary.profile)],
+            name.into(),
+        )
+    });
+    table.render()
+}
+
+/// The most sampled lines of the user's own code.
+pub fn lines(run: &Run, summary: &Summary, rows: usize) -> String {
+    let profile = &summary.profile;
+    let mut table = Table::new(
+        "Hot lines",
+        ["time", "share"],
+        "line, with the libraries that it calls",
+    );
+    table.first_rows(summary.own_lines(), rows, |sampled| {
         let weight = sampled.samples.weight;
         let place = format!(
             "{}:{}  {}",
@@ -96,16 +114,12 @@ pub fn lines(run: &Run, profile: &Profile, rows: usize) -> String {
     table.render()
 }
 
-/// The stacks in which threads were blocked the longest.
-pub fn waits(run: &Run, profile: &Profile, rows: usize) -> String {
-    let mut table = Table::new("Top waits", ["blocked", "waits"], "stack, innermost first");
-    table.first_rows(profile.off_cpu.stack_ends(), rows, |(id, node)| {
-        let mut path = profile.off_cpu.path(id, run);
-        path.reverse();
-        (
-            [duration(node.own), count(node.own_calls)],
-            path.join(" < "),
-        )
+/// The places at which threads were blocked the longest, apart from helpers.
+pub fn waits(run: &Run, diagnosis: &Diagnosis, rows: usize) -> String {
+    let mut table = Table::new("Top waits", ["blocked"], "stack, innermost first");
+    table.first_rows(Vec::from_iter(&diagnosis.sleeps), rows, |sleep| {
+        let names = sleep.functions.iter().map(|name| run.text(*name));
+        ([duration(sleep.time_ns)], Vec::from_iter(names).join(" < "))
     });
     table.render()
 }
@@ -127,10 +141,25 @@ pub fn wait_tree(run: &Run, profile: &Profile) -> String {
     text
 }
 
-/// The threads that ran the longest, with their time in each state.
-pub fn threads(run: &Run, summary: &Summary, rows: usize) -> String {
-    let mut threads = Vec::from_iter(run.threads.iter().zip(&summary.profile.threads));
-    threads.retain(|(_, totals)| totals.was_observed());
+/// The threads that ran the longest, with their time in each state. Helpers share a row.
+pub fn threads(run: &Run, summary: &Summary, diagnosis: &Diagnosis, rows: usize) -> String {
+    let (mut threads, mut helpers) = (Vec::new(), Vec::new());
+    for (id, totals) in ThreadId::enumerate(&summary.profile.threads) {
+        let list = if diagnosis.is_helper(id) {
+            &mut helpers
+        } else {
+            &mut threads
+        };
+        list.extend(
+            totals
+                .was_observed()
+                .then_some((&run.threads[id.index()], totals)),
+        );
+    }
+    // A row of its own takes no more room for one helper.
+    if helpers.len() == 1 {
+        threads.append(&mut helpers);
+    }
     if threads.is_empty() {
         return String::new();
     }
@@ -158,6 +187,21 @@ pub fn threads(run: &Run, summary: &Summary, rows: usize) -> String {
         ];
         (figures, name)
     });
+    if let Some((_, busiest)) = helpers.iter().max_by_key(|(_, totals)| totals.running_ns) {
+        let sum = |time: fn(&ThreadTotals) -> u64| helpers.iter().map(|(_, own)| time(own)).sum();
+        let figures = [
+            String::new(),
+            duration(sum(|own| own.running_ns)),
+            duration(sum(|own| own.preempted_ns)),
+            duration(sum(|own| own.blocked_ns)),
+            count(sum(|own| own.samples.count)),
+        ];
+        let mut name = format!("{} helper threads", count(helpers.len() as u64));
+        if let Some((function, _)) = busiest.functions.first() {
+            name += &format!(", the busiest in {}", run.text(*function));
+        }
+        table.row(figures, &name);
+    }
     let throttled = summary.counters.quota_throttled_ns(run);
     if throttled > 0 {
         table.note(&format!(

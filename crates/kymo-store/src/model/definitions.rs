@@ -57,6 +57,9 @@ pub struct Host {
     /// Tells the clocks of one machine apart: by boot, and by time namespace.
     #[serde(default)]
     pub clock: String,
+    /// How many CPUs are online, if that is known.
+    #[serde(default)]
+    pub cpus: Option<u32>,
 }
 
 /// One instant on each of a host's clocks.

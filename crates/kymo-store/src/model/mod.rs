@@ -13,3 +13,4 @@ pub mod names;
 pub mod rank_set;
 pub mod stacks;
 pub mod time;
+pub mod time_set;

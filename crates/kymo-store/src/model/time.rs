@@ -206,7 +206,7 @@ impl From<Nanos> for Duration {
 }
 
 /// The span of time to read. Events that cross its ends are clipped.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TimeRange {
     /// The first instant inside.
     pub from: Nanos,
@@ -220,6 +220,20 @@ impl TimeRange {
         from: Nanos::ZERO,
         to: Nanos::MAX,
     };
+
+    /// The time from its start to its end.
+    pub fn length(self) -> Nanos {
+        self.to.saturating_sub(self.from)
+    }
+
+    /// The part that lies in `other` too. It has no length if there is none.
+    pub fn within(self, other: Self) -> Self {
+        let from = self.from.max(other.from);
+        Self {
+            from,
+            to: self.to.min(other.to).max(from),
+        }
+    }
 
     /// Whether `time` lies inside.
     #[inline]

@@ -7,67 +7,12 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Arguments, CollectiveEvent, Ending, GpuEvent, NameId, Nanos, Note, Observer, Owner, PcSample,
-    ProcessId, Reading, Region, Run, Sample, StateSpan, ThreadId, TimeRange, Visitor, Work,
+    ProcessId, Reading, Region, Run, Sample, StateSpan, ThreadId, TimeRange, TimeRangeSet, Visitor,
+    Work,
 };
 
 /// At least this many GPU launches are remembered, for the work that follows them.
 const LAUNCHES: usize = 1 << 17;
-
-/// Ranges of time, in order and apart.
-#[derive(Clone, Default)]
-pub struct TimeRangeSet {
-    all: Vec<TimeRange>,
-    /// For each range, the length of all that come before it.
-    before: Vec<Nanos>,
-}
-
-impl TimeRangeSet {
-    /// The set of these ranges. Ranges that touch are joined.
-    pub fn new(mut ranges: Vec<TimeRange>) -> Self {
-        ranges.sort_unstable_by_key(|range| range.from);
-        let mut all = Vec::<TimeRange>::new();
-        for range in ranges {
-            match all.last_mut() {
-                Some(last) if range.from <= last.to => last.to = last.to.max(range.to),
-                _ => all.push(range),
-            }
-        }
-        let mut before = Vec::new();
-        let mut length = Nanos::ZERO;
-        for range in &all {
-            before.push(length);
-            length = length.saturating_add(range.to - range.from);
-        }
-        Self { all, before }
-    }
-
-    /// How much of the time from `from` to `to` lies inside.
-    pub fn overlap(&self, from: Nanos, to: Nanos) -> Nanos {
-        self.length_until(to)
-            .saturating_sub(self.length_until(from))
-    }
-
-    /// How much of the time before `time` lies inside.
-    fn length_until(&self, time: Nanos) -> Nanos {
-        let begun = self.all.partition_point(|range| range.from < time);
-        let Some(index) = begun.checked_sub(1) else {
-            return Nanos::ZERO;
-        };
-        let last = self.all[index];
-        self.before[index] + (last.to.min(time) - last.from)
-    }
-
-    /// The ranges that end after `time`.
-    fn after(&self, time: Nanos) -> &[TimeRange] {
-        &self.all[self.all.partition_point(|range| range.to <= time)..]
-    }
-
-    fn contains(&self, time: Nanos) -> bool {
-        self.after(time)
-            .first()
-            .is_some_and(|range| range.from <= time)
-    }
-}
 
 /// The times that are read of each process. One that has no range of its own gets those of all
 /// others.

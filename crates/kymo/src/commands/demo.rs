@@ -50,7 +50,7 @@ pub fn execute(Arguments { output, force }: Arguments) -> anyhow::Result<()> {
     }
     let run = Run::open(&[outcome.destination.run()])?;
     let summary = Summary::of(&run, TimeRange::ALL, &mut progress(&run, "Reading"))?;
-    print(&text::full(&run, &summary))?;
+    print(&text::full(&run, &summary, &text::Choice::default()))?;
     print(&next_steps(outcome.destination.run()))
 }
 

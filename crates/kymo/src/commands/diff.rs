@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{bail, ensure};
 use kymo_analysis::{Change, changes};
+use kymo_report::comparison::{Basis, Side};
 use kymo_report::difference;
 use kymo_report::terminal::print;
+use kymo_store::Purpose;
 
 use crate::run_input::{Filters, RunInput};
 
@@ -37,8 +39,16 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
     let input_before = RunInput::new(arguments.before, arguments.filters.clone());
     let input_after = RunInput::new(arguments.after, arguments.filters);
-    let (before, summary_before) = input_before.summarise()?;
-    let (after, summary_after) = input_after.summarise()?;
+    let mut sides = [
+        Side::new(input_before.summarise()?),
+        Side::new(input_after.summarise()?),
+    ];
+    if Side::have_like_steps(&sides) {
+        for (side, input) in sides.iter_mut().zip([&input_before, &input_after]) {
+            side.narrow_to_steady_steps(|| Ok(input.open(Purpose::Events)?.0))?;
+        }
+    }
+    let (before, after) = (&sides[0].run, &sides[1].run);
     let are_both_clocks = before.sampling.is_clock && after.sampling.is_clock;
     ensure!(
         are_both_clocks || before.sampling.event == after.sampling.event,
@@ -47,16 +57,17 @@ pub fn execute(arguments: Arguments) -> anyhow::Result<()> {
         after.sampling.event
     );
 
-    let changes = changes([(&before, &summary_before), (&after, &summary_after)]);
+    let changes = changes(sides.each_ref().map(Side::compared));
+    let basis = Basis::of(&sides);
     let is_failure = |change: &&Change| match (change.regression(), arguments.fail_above) {
         (Some(percent), Some(limit)) => percent > limit,
         _ => false,
     };
     let failures = Vec::from_iter(changes.iter().filter(is_failure));
     if arguments.json {
-        print(&difference::json(&changes, &failures))?;
+        print(&difference::json(&changes, &failures, &basis))?;
     } else {
-        print(&difference::text(&changes, &before))?;
+        print(&difference::text(&changes, before, &basis))?;
     }
     if let Some(first) = failures.first() {
         bail!(

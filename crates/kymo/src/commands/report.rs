@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::builder::PossibleValuesParser;
 use kymo_analysis::Summary;
 use kymo_export::files;
 use kymo_report::reading::progress;
@@ -21,6 +22,14 @@ pub struct Arguments {
     /// Print whole lists as JSON
     #[arg(long)]
     json: bool,
+    /// Print only these sections
+    #[arg(long, value_name = "NAME", value_delimiter = ',', conflicts_with_all = ["json", "html"])]
+    #[arg(value_parser = PossibleValuesParser::new(text::section_names()))]
+    section: Vec<String>,
+    /// Print this many rows of each table
+    #[arg(long, value_name = "N", conflicts_with_all = ["json", "html"])]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    top: Option<u32>,
     /// Write one page for a browser, which needs no other file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -43,7 +52,11 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             json::Report::of(&run, &summary).to_value()
         ))
     } else {
-        print(&text::full(&run, &summary))
+        let choice = text::Choice {
+            sections: arguments.section,
+            top: arguments.top.map(|rows| rows as usize),
+        };
+        print(&text::full(&run, &summary, &choice))
     }
 }
 

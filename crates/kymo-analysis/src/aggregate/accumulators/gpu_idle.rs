@@ -14,8 +14,8 @@ use crate::aggregate::stack_tree::StackTree;
 pub const SMALL_KERNEL: Nanos = Nanos::from_micros(10);
 /// A host that spends this long outside GPU calls between two kernels does more than launch them.
 const MIN_HOST_WORK_NS: u64 = 100_000;
-/// How much of a launch's time is that of recording it. On H100 and H200 hosts it is 25 to 40%.
-const RECORDING_PERCENT: u64 = 30;
+/// Below this, such time may be a framework's, which goes through many layers for each operator.
+const MAX_DISPATCH_NS: u64 = 1_000_000;
 const MAX_STACKS_IN_A_PAUSE: usize = 4096;
 
 /// What an idle GPU waits for.
@@ -83,26 +83,52 @@ impl CopyTotals {
 }
 
 /// How one process used its GPUs, from its first kernel to its last.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct ProcessGpuUsage {
     /// The time in which no kernel ran.
     pub idle: IdleTimes,
-    /// How much of the idle time an unprofiled run would not have, by estimate.
-    pub recording_ns: u64,
+    /// The part of the work on the host that came in pieces of under a millisecond.
+    pub brief_host_work_ns: u64,
     /// The time in which a kernel ran that does not communicate.
     pub computing_ns: u64,
     /// The time in which only kernels ran that do communicate.
     pub exposed_ns: u64,
+    /// The time in which the GPU copied, and ran no kernel.
+    pub exposed_copy_ns: u64,
+    /// The time since the first kernel in which nothing is known of the GPU.
+    pub unrecorded_ns: u64,
     /// How many kernels were shorter than [`SMALL_KERNEL`].
     pub small_kernels: u64,
-    /// The time of the small kernels, and that of waiting for their launches in an unprofiled run.
+    /// The time of the small kernels.
     pub small_ns: u64,
+    /// The time of waiting for their launches.
+    pub small_idle_ns: u64,
     /// The copies from or to pageable host memory. Their time includes that of their calls.
     pub pageable: CopyTotals,
     /// The part of the pageable copies' time in which nothing was computed.
     pub pageable_exposed_ns: u64,
     /// The other large copies between host and device.
     pub pinned: CopyTotals,
+}
+
+impl ProcessGpuUsage {
+    /// What has been added to these sums since they were `earlier`. The totals of copies give only
+    /// rates, and stay those of all the time before.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        for cause in IdleCause::ALL {
+            self.idle[cause] -= earlier.idle[cause];
+        }
+        self.brief_host_work_ns -= earlier.brief_host_work_ns;
+        self.computing_ns -= earlier.computing_ns;
+        self.exposed_ns -= earlier.exposed_ns;
+        self.exposed_copy_ns -= earlier.exposed_copy_ns;
+        self.unrecorded_ns -= earlier.unrecorded_ns;
+        self.small_kernels -= earlier.small_kernels;
+        self.small_ns -= earlier.small_ns;
+        self.small_idle_ns -= earlier.small_idle_ns;
+        self.pageable_exposed_ns -= earlier.pageable_exposed_ns;
+        self
+    }
 }
 
 /// What can be under way in a process.
@@ -112,9 +138,11 @@ pub enum Activity {
     Kernel,
     /// A kernel of NCCL or RCCL, which communicates.
     Collective,
-    /// A copy, or the call that makes it.
+    /// A call that copies.
+    CopyCall,
+    /// A copy on the GPU.
     Copy,
-    /// A copy of pageable memory or its call, which is also under way as [`Self::Copy`].
+    /// A copy of pageable memory or its call, which is also under way as one of the last two.
     PageableCopy,
     /// A call that neither copies nor stalls.
     Launch,
@@ -133,11 +161,24 @@ pub enum Change {
         activity: Activity,
         /// The thread that calls, or that has launched the work.
         thread: Option<ThreadId>,
-        /// Whether the activity is shorter than [`SMALL_KERNEL`].
-        is_small: bool,
+        /// The duration of a kernel that is shorter than [`SMALL_KERNEL`].
+        small: Option<Nanos>,
     },
     End(Activity),
     Seen(HostStack),
+}
+
+impl Change {
+    /// Whether a kernel or a copy starts or ends.
+    pub fn is_on_the_gpu(self) -> bool {
+        let (Self::Start { activity, .. } | Self::End(activity)) = self else {
+            return false;
+        };
+        matches!(
+            activity,
+            Activity::Kernel | Activity::Collective | Activity::Copy
+        )
+    }
 }
 
 /// Where a thread of the host was: in a sample, or in the middle of a wait.
@@ -217,14 +258,17 @@ impl Sweep {
                 self.sums.pageable_exposed_ns += elapsed_ns;
             }
         }
+        if has(Activity::Copy) && !self.is_busy() {
+            self.sums.exposed_copy_ns += elapsed_ns;
+        }
         if has(Activity::Kernel) {
             self.sums.computing_ns += elapsed_ns;
         } else if has(Activity::Collective) {
             self.sums.exposed_ns += elapsed_ns;
-        } else if !has(Activity::Unrecorded)
-            && let Some(pause) = &mut self.pause
-        {
-            if has(Activity::Copy) {
+        } else if let Some(pause) = &mut self.pause {
+            if has(Activity::Unrecorded) {
+                self.sums.unrecorded_ns += elapsed_ns;
+            } else if has(Activity::Copy) || has(Activity::CopyCall) {
                 pause.copying_ns += elapsed_ns;
             } else if has(Activity::Launch) {
                 pause.launching_ns += elapsed_ns;
@@ -243,8 +287,12 @@ impl Sweep {
             Change::Start {
                 activity,
                 thread,
-                is_small,
+                small,
             } => {
+                if let Some(duration) = small {
+                    self.sums.small_kernels += 1;
+                    self.sums.small_ns += duration.0;
+                }
                 self.under_way[activity as usize] += 1;
                 if matches!(activity, Activity::Kernel | Activity::Collective) {
                     let next = Pause {
@@ -252,7 +300,7 @@ impl Sweep {
                         ..Pause::default()
                     };
                     if let Some(pause) = self.pause.replace(next) {
-                        self.charge(&pause, is_small);
+                        self.charge(&pause, small.is_some());
                         if pause.outside_calls_ns >= MIN_HOST_WORK_NS {
                             pause.blame_host_work(thread, host_work);
                         }
@@ -279,9 +327,6 @@ impl Sweep {
 
     /// Gives each share of a pause that has ended its cause.
     fn charge(&mut self, pause: &Pause, is_next_kernel_small: bool) {
-        let recording_ns = pause.launching_ns * RECORDING_PERCENT / 100;
-        self.sums.recording_ns += recording_ns;
-
         // Without the stall, the launch would have been made while the last kernel still ran.
         let launch_cause = if pause.follows_stall {
             IdleCause::Synchronisation
@@ -298,8 +343,11 @@ impl Sweep {
         idle[IdleCause::Synchronisation] += pause.stalled_ns;
         idle[launch_cause] += pause.launching_ns;
         idle[outside_cause] += pause.outside_calls_ns;
+        if (MIN_HOST_WORK_NS..MAX_DISPATCH_NS).contains(&pause.outside_calls_ns) {
+            self.sums.brief_host_work_ns += pause.outside_calls_ns;
+        }
         if is_next_kernel_small && outside_cause == IdleCause::Launch {
-            self.sums.small_ns += pause.launching_ns - recording_ns + pause.outside_calls_ns;
+            self.sums.small_idle_ns += pause.launching_ns + pause.outside_calls_ns;
         }
     }
 }
@@ -323,7 +371,7 @@ mod tests {
                     Change::Start {
                         activity,
                         thread: None,
-                        is_small: false,
+                        small: None,
                     },
                     &mut host_work,
                 );

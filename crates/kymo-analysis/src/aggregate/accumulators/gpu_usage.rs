@@ -7,18 +7,19 @@
 use std::collections::BTreeMap;
 
 use kymo_store::{
-    Category, GpuEvent, Nanos, ProcessId, Run, Sample, Stack, StateSpan, ThreadId, ThreadState,
-    TimeRange, Transfer, UNRECORDED_GPU_WORK, Work, is_collective_kernel,
+    Category, GpuEvent, Nanos, Origin, ProcessId, Run, Sample, Stack, StateSpan, ThreadId,
+    ThreadState, TimeRange, Transfer, UNRECORDED_GPU_WORK, Work, is_collective_kernel,
 };
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::gpu_history::GpuHistory;
 use super::gpu_idle::{Activity, Change, HostStack, ProcessGpuUsage, SMALL_KERNEL, Sweep};
 use crate::aggregate::accumulator::{Accumulator, ProcessGpuEvent};
 use crate::aggregate::call_tree::{CallTree, MAX_PATHS};
 use crate::aggregate::id_map::IdMap;
 use crate::aggregate::stack_tree::{Recursion, StackTree};
-use crate::aggregate::wait_class::WaitSite;
+use crate::stacks::site_reader::KnownSite;
 
 /// Edges come a little out of order. This many are held back, so that earlier ones can pass them.
 const REORDER_DEPTH: usize = 1 << 17;
@@ -30,10 +31,50 @@ const STALLING_CALLS: [&str; 4] = ["Synchronize", "alloc", "Alloc", "Free"];
 /// How the processes of a run used their GPUs.
 #[derive(Serialize, Deserialize)]
 pub struct GpuUsage {
-    /// The sums of each process that has run a kernel.
-    pub(crate) by_process: BTreeMap<ProcessId, ProcessGpuUsage>,
+    /// The sums of each process that has run a kernel, over time.
+    pub(crate) by_process: BTreeMap<ProcessId, GpuHistory>,
     /// What the launching threads did while their GPUs waited for work on the host, in nanoseconds.
     pub host_work: CallTree,
+}
+
+/// How the time of GPUs is spent, from their first work to their last.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GpuTime {
+    /// The time in which a kernel ran that does not communicate.
+    pub compute_ns: u64,
+    /// The time in which only kernels ran that do communicate.
+    pub exposed_communication_ns: u64,
+    /// The time in which only copies ran.
+    pub exposed_copy_ns: u64,
+    /// The rest.
+    pub idle_ns: u64,
+}
+
+impl GpuUsage {
+    /// The sums of each process during `range`.
+    pub(crate) fn during(
+        &self,
+        range: TimeRange,
+    ) -> impl Iterator<Item = (ProcessId, ProcessGpuUsage)> {
+        let histories = self.by_process.iter();
+        histories.map(move |(process, history)| (*process, history.during(range)))
+    }
+
+    /// The mean over the processes that have run a kernel, if any has.
+    pub fn mean_time(&self, run: &Run) -> Option<GpuTime> {
+        let count = self.by_process.len() as u64;
+        let mut mean = GpuTime::default();
+        for (&process, history) in &self.by_process {
+            let (time, sums) = (history.time(), history.total());
+            let busy_ns = sums.computing_ns + sums.exposed_ns + sums.exposed_copy_ns;
+            let whole_ns = run.seen_between(Some(process), time.from, time.to).0;
+            mean.compute_ns += sums.computing_ns / count;
+            mean.exposed_communication_ns += sums.exposed_ns / count;
+            mean.exposed_copy_ns += sums.exposed_copy_ns / count;
+            mean.idle_ns += whole_ns.saturating_sub(busy_ns + sums.unrecorded_ns) / count;
+        }
+        (count > 0).then_some(mean)
+    }
 }
 
 struct Edge {
@@ -53,6 +94,7 @@ pub struct GpuSweeper<'a> {
     /// The times of recent calls that copy, by the number that they share with their copies.
     copy_calls: FxHashMap<(ProcessId, u64), TimeRange>,
     sweeps: BTreeMap<ProcessId, Sweep>,
+    histories: BTreeMap<ProcessId, GpuHistory>,
     host_work: StackTree<'a>,
 }
 
@@ -63,6 +105,7 @@ fn classify(work: Work, name: &str) -> Activity {
         Work::Dispatch(_) => Activity::Kernel,
         Work::Call if STALLING_CALLS.iter().any(|part| name.contains(part)) => Activity::Stall,
         Work::Call if !name.contains("Memcpy") => Activity::Launch,
+        Work::Call => Activity::CopyCall,
         _ => Activity::Copy,
     }
 }
@@ -83,23 +126,20 @@ impl GpuSweeper<'_> {
         &mut self,
         process: ProcessId,
         activity: Activity,
-        thread: Option<ThreadId>,
+        origin: Origin,
         time: TimeRange,
     ) {
         let duration = time.to - time.from;
-        let is_small = duration < SMALL_KERNEL;
-        if activity == Activity::Kernel && is_small {
-            let sums = self.sums_of(process);
-            sums.small_kernels += 1;
-            sums.small_ns += duration.0;
-        }
+        // The kernels of a graph have no launches of their own.
+        let is_small =
+            activity == Activity::Kernel && duration < SMALL_KERNEL && origin.node.is_none();
         self.edges.push(Edge {
             time: time.from,
             process,
             change: Change::Start {
                 activity,
-                thread,
-                is_small,
+                thread: origin.thread,
+                small: is_small.then_some(duration),
             },
         });
         self.edges.push(Edge {
@@ -118,9 +158,14 @@ impl GpuSweeper<'_> {
             sums.pageable.bytes = sums.pageable.bytes.saturating_add(copy.bytes);
             // The driver stages pageable memory inside the call, so that is a part of the copy.
             if let Some(call) = call {
-                self.add_activity(process, Activity::PageableCopy, None, call);
+                self.add_activity(process, Activity::PageableCopy, Origin::default(), call);
             }
-            self.add_activity(process, Activity::PageableCopy, None, time_of(event));
+            self.add_activity(
+                process,
+                Activity::PageableCopy,
+                Origin::default(),
+                time_of(event),
+            );
         } else if crosses_the_link && copy.bytes >= LARGE_COPY_BYTES {
             sums.pinned.bytes = sums.pinned.bytes.saturating_add(copy.bytes);
             sums.pinned.duration_ns = sums.pinned.duration_ns.saturating_add(event.duration().0);
@@ -178,6 +223,10 @@ impl GpuSweeper<'_> {
             sweep.pass(elapsed.0);
             sweep.time = sweep.time.max(time);
             sweep.apply(change, &mut self.host_work);
+            if change.is_on_the_gpu() {
+                let history = self.histories.entry(process).or_default();
+                history.add(sweep.time, &sweep.sums);
+            }
         }
     }
 }
@@ -196,11 +245,12 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
             edges: Vec::new(),
             copy_calls: FxHashMap::default(),
             sweeps: BTreeMap::new(),
+            histories: BTreeMap::new(),
             host_work: StackTree::new(&run.stacks, Recursion::Merged, MAX_PATHS),
         }
     }
 
-    fn sample(&mut self, sample: &Sample, _: WaitSite) {
+    fn sample(&mut self, sample: &Sample, _: KnownSite) {
         self.add_stack(
             sample.thread,
             sample.stack,
@@ -210,7 +260,7 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
         );
     }
 
-    fn span(&mut self, span: &StateSpan, _: WaitSite) {
+    fn span(&mut self, span: &StateSpan, _: Option<KnownSite>) {
         if let (ThreadState::Blocked, Some(stack)) = (span.state, span.stack) {
             let middle = Nanos(span.start.0.midpoint(span.end.0));
             self.add_stack(
@@ -227,7 +277,12 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
         let ProcessGpuEvent { process, event, .. } = *gpu;
         let name = self.run.text(event.name);
         if matches!(event.work, Work::Range(_)) && name == UNRECORDED_GPU_WORK {
-            self.add_activity(process, Activity::Unrecorded, None, time_of(event));
+            self.add_activity(
+                process,
+                Activity::Unrecorded,
+                Origin::default(),
+                time_of(event),
+            );
         }
         let is_call_or_work = event.work == Work::Call || event.stream().is_some();
         if !self.has_kernels || !is_call_or_work {
@@ -235,9 +290,9 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
         }
         let activity =
             *self.activities[event.name.index()].get_or_insert_with(|| classify(event.work, name));
-        self.add_activity(process, activity, event.origin.thread, time_of(event));
+        self.add_activity(process, activity, event.origin, time_of(event));
         match event.work {
-            Work::Call if activity == Activity::Copy => {
+            Work::Call if activity == Activity::CopyCall => {
                 // Calls whose copies never come must not pile up.
                 if self.copy_calls.len() > REORDER_DEPTH {
                     self.copy_calls.clear();
@@ -252,19 +307,21 @@ impl<'a> Accumulator<'a> for GpuSweeper<'a> {
 
     fn finish(mut self) -> GpuUsage {
         self.sweep(self.edges.len());
-        let used = self
-            .sweeps
-            .into_iter()
-            .filter(|(_, sweep)| sweep.has_run_a_kernel());
+        for (process, sweep) in self.sweeps {
+            if !sweep.has_run_a_kernel() {
+                self.histories.remove(&process);
+            }
+        }
         GpuUsage {
-            by_process: used.map(|(process, sweep)| (process, sweep.sums)).collect(),
+            by_process: self.histories,
             host_work: self.host_work.finish(),
         }
     }
 
     fn merge(into: &mut GpuUsage, other: GpuUsage, ids: &IdMap) {
-        for (process, usage) in other.by_process {
-            into.by_process.insert(ids.process(process), usage);
+        for (process, history) in other.by_process {
+            into.by_process
+                .insert(ids.process(process), history.translated(ids));
         }
         into.host_work.merge(other.host_work, ids);
     }

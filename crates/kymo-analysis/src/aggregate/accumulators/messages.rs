@@ -1,4 +1,5 @@
-//! Counts the messages and the bytes that MPI and OpenSHMEM moved between each pair of ranks.
+//! Counts the messages and the bytes that MPI and OpenSHMEM moved between each pair of ranks, and
+//! the messages of each size.
 
 use std::collections::BTreeMap;
 
@@ -43,19 +44,27 @@ impl std::ops::AddAssign for Traffic {
 /// The traffic on each route. One-sided calls count in the direction of their data.
 pub type MessageMatrix = BTreeMap<Route, Traffic>;
 
-/// The accumulator of a [`MessageMatrix`].
+/// The messages of a run.
+#[derive(Default, Debug, Serialize, Deserialize)]
+pub struct Messages {
+    pub matrix: MessageMatrix,
+    /// The traffic by the size of its messages, which is rounded up to a power of two.
+    pub by_size: BTreeMap<u64, Traffic>,
+}
+
+/// The accumulator of [`Messages`].
 pub struct MessageCounter<'a> {
     run: &'a Run,
-    matrix: MessageMatrix,
+    messages: Messages,
 }
 
 impl<'a> Accumulator<'a> for MessageCounter<'a> {
-    type Output = MessageMatrix;
+    type Output = Messages;
 
     fn new(run: &'a Run) -> Self {
         Self {
             run,
-            matrix: MessageMatrix::new(),
+            messages: Messages::default(),
         }
     }
 
@@ -87,16 +96,26 @@ impl<'a> Accumulator<'a> for MessageCounter<'a> {
             // A receive is counted where it was sent.
             _ => return,
         };
-        *self.matrix.entry(route).or_default() += Traffic::one(note.bytes());
+        let traffic = Traffic::one(note.bytes());
+        let size = traffic.bytes.checked_next_power_of_two();
+        *self.messages.matrix.entry(route).or_default() += traffic;
+        *self
+            .messages
+            .by_size
+            .entry(size.unwrap_or(u64::MAX))
+            .or_default() += traffic;
     }
 
-    fn finish(self) -> MessageMatrix {
-        self.matrix
+    fn finish(self) -> Messages {
+        self.messages
     }
 
-    fn merge(into: &mut MessageMatrix, other: MessageMatrix, _: &IdMap) {
-        for (route, traffic) in other {
-            *into.entry(route).or_default() += traffic;
+    fn merge(into: &mut Messages, other: Messages, _: &IdMap) {
+        for (route, traffic) in other.matrix {
+            *into.matrix.entry(route).or_default() += traffic;
+        }
+        for (size, traffic) in other.by_size {
+            *into.by_size.entry(size).or_default() += traffic;
         }
     }
 }

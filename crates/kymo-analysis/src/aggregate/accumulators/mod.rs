@@ -8,11 +8,11 @@ pub mod calls;
 pub mod collectives;
 pub mod counters;
 pub mod durations;
+pub mod gpu_history;
 pub mod gpu_idle;
 pub mod gpu_usage;
 pub mod kernel_counters;
 pub mod launch_trees;
-pub mod lock_callers;
 pub mod lock_waits;
 pub mod messages;
 pub mod open_calls;
@@ -20,12 +20,16 @@ pub mod pc_samples;
 pub mod profile;
 pub mod rank_times;
 pub mod slices;
+pub mod stack_timeline;
+pub mod step_marks;
 pub mod streaks;
 pub mod throttling;
 pub mod time_span;
 pub mod wait_intervals;
 
 use super::accumulator::accumulator_list;
+use super::kept_intervals::KeptIntervals;
+use crate::steps::marks::StepMarks;
 
 accumulator_list! {
     /// The sums of a run, from which every report is made. Its size follows the number of distinct
@@ -54,12 +58,14 @@ accumulator_list! {
     pub gpu_usage: gpu_usage::GpuSweeper<'a> => gpu_usage::GpuUsage,
     /// How long each GPU's clock was held down.
     pub(crate) throttling: throttling::ThrottleWatcher<'a> => throttling::ThrottlingByDevice,
-    /// The source lines from which threads waited for locks, as told by stacks.
-    pub(crate) lock_callers: lock_callers::LockCallers => lock_callers::LockCallers,
-    /// The longest waits of threads, and the longest stretches of work on GPU streams.
-    pub(crate) intervals: wait_intervals::IntervalCollector<'a> => wait_intervals::LongestIntervals,
+    /// Where each thread was at each time.
+    pub(crate) stacks: stack_timeline::StayCollector => stack_timeline::StackTimeline,
+    /// The waits of threads, their calls that communicate, and the work on GPU streams.
+    pub(crate) intervals: wait_intervals::IntervalCollector<'a> => KeptIntervals,
+    /// The series of steps that ranges, kernels and messages show.
+    pub(crate) step_marks: step_marks::StepFinder<'a> => Vec<StepMarks>,
     /// The messages of MPI and OpenSHMEM between each pair of ranks.
-    pub(crate) messages: messages::MessageCounter<'a> => messages::MessageMatrix,
+    pub(crate) messages: messages::MessageCounter<'a> => messages::Messages,
     /// The time that each rank's processes spent under each name.
     pub(crate) rank_times: rank_times::RankTimer<'a> => rank_times::TimeByProcess,
     /// What each rank has called on each communicator of NCCL or RCCL.

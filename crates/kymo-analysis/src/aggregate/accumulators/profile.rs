@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use kymo_store::{Frame, NameId, Run, Sample, Stacks, StateSpan, ThreadId, ThreadState};
+use kymo_store::{NameId, Run, Sample, Stacks, StateSpan, ThreadId, ThreadState};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +11,8 @@ use crate::aggregate::accumulator::Accumulator;
 use crate::aggregate::call_tree::{CallTree, MAX_PATHS};
 use crate::aggregate::id_map::IdMap;
 use crate::aggregate::stack_tree::{Recursion, StackTree};
-use crate::aggregate::wait_class::{WaitClass, WaitSite};
+use crate::stacks::site_reader::KnownSite;
+use crate::stacks::sites::SourceLine;
 
 /// A thread's main function has at least this many samples.
 const MIN_MAIN_SAMPLES: u64 = 10;
@@ -29,35 +30,6 @@ impl std::ops::AddAssign for SampleSum {
     fn add_assign(&mut self, other: Self) {
         self.weight = self.weight.saturating_add(other.weight);
         self.count += other.count;
-    }
-}
-
-/// A function, with a place in its source code as far as that is known.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct SourceLine {
-    /// The name of the function.
-    pub function: NameId,
-    /// The path of the source file.
-    pub file: Option<NameId>,
-    /// The number of the line, or zero.
-    pub line: u32,
-}
-
-impl SourceLine {
-    pub(crate) fn of(frame: Frame) -> Self {
-        Self {
-            function: frame.function,
-            file: frame.file,
-            line: frame.line,
-        }
-    }
-
-    pub(crate) fn translated(self, ids: &IdMap) -> Self {
-        Self {
-            function: ids.name(self.function),
-            file: self.file.map(|file| ids.name(file)),
-            line: self.line,
-        }
     }
 }
 
@@ -85,6 +57,29 @@ pub struct LineSamples {
     pub samples: SampleSum,
 }
 
+impl LineSamples {
+    /// Adds up `samples` by the lines whose file and number are known, the heaviest first.
+    pub(crate) fn sum_up(samples: impl Iterator<Item = (SourceLine, SampleSum)>) -> Vec<Self> {
+        let mut sums = FxHashMap::<SourceLine, SampleSum>::default();
+        for (line, more) in samples {
+            *sums.entry(line).or_default() += more;
+        }
+        let mut lines = Vec::new();
+        for (at, samples) in sums {
+            if let Some(file) = at.file.filter(|_| at.line > 0) {
+                lines.push(Self {
+                    function: at.function,
+                    file,
+                    line: at.line,
+                    samples,
+                });
+            }
+        }
+        lines.sort_unstable_by_key(|row| (Reverse(row.samples), row.function, row.file, row.line));
+        lines
+    }
+}
+
 /// The sums of one thread.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ThreadTotals {
@@ -98,10 +93,6 @@ pub struct ThreadTotals {
     pub blocked_ns: u64,
     /// The samples in each function itself, the heaviest first.
     pub functions: Vec<(NameId, SampleSum)>,
-    /// The time in which it slept in a known wait, by [`WaitClass`].
-    pub(crate) blocked_ns_by_class: [u64; WaitClass::COUNT],
-    /// The weight of the samples in which it spun in a wait, by [`WaitClass`].
-    pub(crate) spin_weight_by_class: [u64; WaitClass::COUNT],
 }
 
 impl ThreadTotals {
@@ -131,6 +122,8 @@ pub struct Profile {
     pub threads: Vec<ThreadTotals>,
     /// The samples by the line that was running.
     by_line: FxHashMap<SourceLine, SampleSum>,
+    /// The samples by the binary or the Python file that was running.
+    pub(crate) by_module: FxHashMap<NameId, SampleSum>,
     /// For each function, its samples inside waits less its other samples.
     waiting_balance: FxHashMap<NameId, i64>,
 }
@@ -185,29 +178,7 @@ impl Profile {
 
     /// The samples on each line whose file and number are known, the heaviest first.
     pub fn lines(&self) -> Vec<LineSamples> {
-        let mut lines = Vec::new();
-        for (
-            &SourceLine {
-                function,
-                file,
-                line,
-            },
-            &samples,
-        ) in &self.by_line
-        {
-            if let Some(file) = file
-                && line > 0
-            {
-                lines.push(LineSamples {
-                    function,
-                    file,
-                    line,
-                    samples,
-                });
-            }
-        }
-        lines.sort_unstable_by_key(|row| (Reverse(row.samples), row.function, row.file, row.line));
-        lines
+        LineSamples::sum_up(self.by_line.iter().map(|(line, samples)| (*line, *samples)))
     }
 }
 
@@ -241,12 +212,13 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
                 unknown_wait_ns: 0,
                 threads: vec![ThreadTotals::default(); run.threads.len()],
                 by_line: FxHashMap::default(),
+                by_module: FxHashMap::default(),
                 waiting_balance: FxHashMap::default(),
             },
         }
     }
 
-    fn sample(&mut self, sample: &Sample, wait: WaitSite) {
+    fn sample(&mut self, sample: &Sample, known: KnownSite) {
         let function = self.stacks.innermost(sample.stack).function;
         let one = SampleSum {
             weight: sample.weight,
@@ -263,28 +235,16 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
         let thread = &mut self.profile.threads[sample.thread.index()];
         thread.samples += one;
         let balance = self.profile.waiting_balance.entry(function).or_default();
-        match wait.class {
-            Some(class) => {
-                *balance += 1;
-                let spun = &mut thread.spin_weight_by_class[class as usize];
-                *spun = spun.saturating_add(sample.weight);
-            }
-            None => *balance -= 1,
-        }
+        *balance += if known.site.spin().is_some() { 1 } else { -1 };
     }
 
-    fn span(&mut self, span: &StateSpan, wait: WaitSite) {
+    fn span(&mut self, span: &StateSpan, _: Option<KnownSite>) {
         let duration_ns = (span.end - span.start).0;
         let thread = &mut self.profile.threads[span.thread.index()];
         match span.state {
             ThreadState::Running => thread.running_ns += duration_ns,
             ThreadState::Preempted => thread.preempted_ns += duration_ns,
-            ThreadState::Blocked => {
-                thread.blocked_ns += duration_ns;
-                if let Some(class) = wait.class {
-                    thread.blocked_ns_by_class[class as usize] += duration_ns;
-                }
-            }
+            ThreadState::Blocked => thread.blocked_ns += duration_ns,
         }
         if let Some(stack) = span.stack {
             self.off_cpu.add(stack, duration_ns);
@@ -314,6 +274,7 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
         }
         for (location, samples) in self.stacks.locations.iter().zip(self.by_location) {
             if samples.count > 0 {
+                *profile.by_module.entry(location.module).or_default() += samples;
                 *profile
                     .by_line
                     .entry(SourceLine::of(location.frames[0]))
@@ -340,6 +301,9 @@ impl<'a> Accumulator<'a> for Profiler<'a> {
         }
         for (line, samples) in other.by_line {
             *into.by_line.entry(line.translated(ids)).or_default() += samples;
+        }
+        for (module, samples) in other.by_module {
+            *into.by_module.entry(ids.name(module)).or_default() += samples;
         }
         for (function, balance) in other.waiting_balance {
             *into.waiting_balance.entry(ids.name(function)).or_default() += balance;

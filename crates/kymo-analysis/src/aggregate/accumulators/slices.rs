@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::Accumulator;
 use crate::aggregate::id_map::IdMap;
-use crate::aggregate::wait_class::WaitSite;
+use crate::stacks::site_reader::KnownSite;
 
 /// A run's samples are cut into this many equal slices, in the order in which they were taken.
 const SLICES: usize = 16;
@@ -134,7 +134,7 @@ impl<'a> Accumulator<'a> for Slicer<'a> {
         }
     }
 
-    fn sample(&mut self, sample: &Sample, _: WaitSite) {
+    fn sample(&mut self, sample: &Sample, _: KnownSite) {
         self.add(self.stacks.innermost(sample.stack).function);
     }
 

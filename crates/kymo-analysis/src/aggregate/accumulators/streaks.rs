@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::aggregate::accumulator::Accumulator;
 use crate::aggregate::id_map::IdMap;
 use crate::aggregate::moments::Moments;
-use crate::aggregate::wait_class::WaitSite;
+use crate::stacks::site_reader::KnownSite;
 
 /// The lengths of each function's streaks, in samples.
 pub type StreaksByFunction = FxHashMap<NameId, Moments>;
@@ -48,7 +48,7 @@ impl<'a> Accumulator<'a> for StreakCounter<'a> {
         }
     }
 
-    fn sample(&mut self, sample: &Sample, _: WaitSite) {
+    fn sample(&mut self, sample: &Sample, _: KnownSite) {
         let function = self.stacks.innermost(sample.stack).function;
         match &mut self.current[sample.thread.index()] {
             Some(streak) if streak.function == function => streak.samples += 1,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
 use crate::aggregate::id_map::IdMap;
-use crate::aggregate::wait_class::WaitSite;
+use crate::stacks::site_reader::KnownSite;
 
 /// The bounds of what was read. It is its own accumulator.
 #[derive(Serialize, Deserialize)]
@@ -46,11 +46,11 @@ impl Accumulator<'_> for TimeSpan {
         }
     }
 
-    fn sample(&mut self, sample: &Sample, _: WaitSite) {
+    fn sample(&mut self, sample: &Sample, _: KnownSite) {
         self.widen(sample.time, sample.time);
     }
 
-    fn span(&mut self, span: &StateSpan, _: WaitSite) {
+    fn span(&mut self, span: &StateSpan, _: Option<KnownSite>) {
         self.widen(span.start, span.end);
     }
 

@@ -1,311 +1,295 @@
-//! Keeps the longest waits of threads, and the longest stretches of work on GPU streams.
-//!
-//! The critical path is traced through these intervals. A run can have any number of them, so the
-//! shortest are dropped whenever too many have gathered.
+//! Turns the events of a run into the intervals from which the graph of waits is built: the waits of
+//! threads, the calls that communicate, and the stretches of work on GPU streams.
 
-use std::cmp::Reverse;
-
-use kymo_store::{DeviceId, NameId, Nanos, Note, ProcessId, Run, StateSpan, ThreadId, ThreadState};
+use kymo_store::{
+    Category, CollectiveEvent, GpuEvent, NameId, Nanos, Note, ProcessId, Run, Sample, Series,
+    Stage, StateSpan, ThreadId, ThreadState, Work, fingerprint, is_collective_kernel,
+};
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
 use crate::aggregate::id_map::IdMap;
-use crate::aggregate::wait_class::{NameClasses, WaitClass, WaitSite};
+use crate::aggregate::interval::{
+    Call, Content, GpuStreamId, Interval, Link, QUEUE_DELAY, StreamWork,
+};
+use crate::aggregate::kept_intervals::{IntervalList, KeptIntervals};
+use crate::stacks::site_reader::KnownSite;
+use crate::stacks::wait_class::{NameClasses, WaitClass};
 
-/// How many intervals are sure to be kept for a whole job. Its ranks share them.
-const KEPT_BY_JOB: usize = 1 << 16;
-/// How many are kept for a rank, however large its job is.
-const MIN_KEPT: usize = 64;
-/// Work that follows other work as closely as this was queued behind it.
-pub const QUEUE_DELAY: Nanos = Nanos::from_micros(10);
+/// The times of this many launches are remembered, for the work that follows them.
+const LAUNCH_SLOTS: usize = 1 << 16;
+/// The communicator of the collectives that all ranks call and that name none.
+const ALL_RANKS: u32 = u32::MAX;
 
-/// A queue of work on a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct GpuStreamId {
-    /// The process that owns the stream.
-    pub process: ProcessId,
-    /// The GPU that runs it.
-    pub device: DeviceId,
-    /// The stream's number within its process.
-    pub number: u32,
+/// A call that may start work on a GPU.
+#[derive(Clone, Copy, Default)]
+struct Launch {
+    process: ProcessId,
+    correlation: u64,
+    end: Nanos,
 }
 
-/// A time in which a thread waited.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Wait {
-    pub start: Nanos,
-    pub end: Nanos,
-    pub thread: ThreadId,
-    pub class: WaitClass,
-    /// The rank whose message has ended the wait, if it was a receive.
-    pub sender: Option<u32>,
-}
-
-impl Wait {
-    pub fn duration(&self) -> Nanos {
-        self.end - self.start
-    }
-}
-
-/// A time in which a stream ran kernels and copies back to back.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct StreamWork {
-    pub start: Nanos,
-    pub end: Nanos,
-    pub stream: GpuStreamId,
-    /// The thread that has launched the first of them.
-    pub launcher: Option<ThreadId>,
-}
-
-/// An interval of either kind. The two compete for the same room.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Interval {
-    Wait(Wait),
-    Work(StreamWork),
-}
-
-impl Interval {
-    fn duration(&self) -> Nanos {
-        match self {
-            Self::Wait(wait) => wait.duration(),
-            Self::Work(work) => work.end - work.start,
-        }
-    }
-
-    fn translated(self, ids: &IdMap) -> Self {
-        match self {
-            Self::Wait(wait) => Self::Wait(Wait {
-                start: ids.time(wait.start),
-                end: ids.time(wait.end),
-                thread: ids.thread(wait.thread),
-                ..wait
-            }),
-            Self::Work(StreamWork {
-                start,
-                end,
-                stream,
-                launcher,
-            }) => Self::Work(StreamWork {
-                start: ids.time(start),
-                end: ids.time(end),
-                stream: GpuStreamId {
-                    process: ids.process(stream.process),
-                    device: ids.device(stream.device),
-                    ..stream
-                },
-                launcher: launcher.map(|thread| ids.thread(thread)),
-            }),
-        }
-    }
-}
-
-/// The longest of the intervals that were added.
-#[derive(Serialize, Deserialize)]
-pub struct LongestIntervals {
-    /// The intervals, in no order.
-    pub all: Vec<Interval>,
-    /// How many stay when the list is trimmed, which is done at twice that length.
-    kept: usize,
-    /// The longest duration that was dropped. No interval up to that length is taken any more.
-    threshold: Nanos,
-}
-
-impl LongestIntervals {
-    fn new(kept: usize) -> Self {
-        Self {
-            all: Vec::new(),
-            kept,
-            threshold: Nanos::ZERO,
-        }
-    }
-
-    fn add(&mut self, interval: Interval) {
-        if interval.duration() <= self.threshold {
-            return;
-        }
-        self.all.push(interval);
-        if self.all.len() > 2 * self.kept {
-            let longest_first = |interval: &Interval| Reverse(interval.duration());
-            let (_, first_dropped, _) = self
-                .all
-                .select_nth_unstable_by_key(self.kept, longest_first);
-            self.threshold = first_dropped.duration();
-            self.all.truncate(self.kept);
-        }
-    }
-}
-
-/// How many intervals `run` may keep: the share of its job's that its own ranks have.
-fn quota(run: &Run) -> usize {
-    let own_ranks = run
-        .processes
-        .iter()
-        .filter(|process| process.rank.is_some())
-        .count();
-    let job_size = run
-        .processes
-        .iter()
-        .filter_map(|process| process.ranks)
-        .max();
-    let job_size = job_size.unwrap_or(1).max(1) as usize;
-    (KEPT_BY_JOB * own_ranks.max(1) / job_size).clamp(MIN_KEPT, KEPT_BY_JOB)
-}
-
-/// The accumulator of [`LongestIntervals`].
+/// The accumulator of [`KeptIntervals`].
 pub struct IntervalCollector<'a> {
+    run: &'a Run,
     classes: NameClasses<'a>,
-    /// For each thread, the rank from which its open call has received.
-    senders: Vec<Option<u32>>,
+    intervals: IntervalList,
+    /// For each thread, the notes of its open call.
+    notes: Vec<Vec<Note>>,
+    /// How many collectives each process has called on each communicator.
+    collectives: FxHashMap<(ProcessId, u32), u64>,
+    /// For each thread, the wait in which its last samples have spun.
+    spins: Vec<Option<Interval>>,
     /// The latest work of each stream, which the next kernel or copy may extend.
-    growing: FxHashMap<GpuStreamId, StreamWork>,
-    intervals: LongestIntervals,
+    growing: FxHashMap<GpuStreamId, Interval>,
+    /// Recent launches, each at the index that its correlation number gives.
+    launches: Vec<Launch>,
+}
+
+/// Whether every rank of the job must make this call, although its notes do not say so.
+fn is_called_by_all_ranks(category: Category, function: &str) -> bool {
+    match category {
+        Category::Mpi => function == "MPI_Finalize",
+        Category::Shmem => function.ends_with("_all") || function == "shmem_finalize",
+        _ => false,
+    }
+}
+
+fn clamped(bytes: u64) -> u32 {
+    u32::try_from(bytes).unwrap_or(u32::MAX)
 }
 
 impl IntervalCollector<'_> {
-    /// Adds a call as a wait, if it is long and its name says that it waits.
-    fn add_call(&mut self, call: &EndedRegion, sender: Option<u32>) {
-        if call.is_long()
-            && let Some(class) = self.classes.get(call.region.name)
-        {
-            self.intervals.add(Interval::Wait(Wait {
-                start: call.region.start,
-                end: call.region.end,
-                thread: call.thread,
-                class,
-                sender,
-            }));
+    fn next_collective(&mut self, thread: ThreadId, communicator: u32) -> Link {
+        let process = self.run.threads[thread.index()].process;
+        let count = self.collectives.entry((process, communicator)).or_default();
+        *count += 1;
+        Link::Collective {
+            communicator,
+            sequence: *count,
         }
     }
 
-    fn add_work(&mut self, work: StreamWork) {
-        if let Some(last) = self.growing.get_mut(&work.stream)
-            && (last.start..last.end + QUEUE_DELAY).contains(&work.start)
+    fn link_of(&mut self, note: Note, thread: ThreadId) -> Option<Link> {
+        let rank = self.run.process_of(thread).rank?;
+        match note {
+            Note::Send(_) => note.message_id(rank).map(Link::Send),
+            Note::Receive(_) => note.message_id(rank).map(Link::Receive),
+            Note::Collective { communicator, .. } => {
+                Some(self.next_collective(thread, communicator))
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds a call, if its name says that it waits. A short one counts only if it involves another
+    /// rank or a GPU.
+    fn add_call(&mut self, ended: &EndedRegion, notes: &[Note]) {
+        let (thread, region) = (ended.thread, ended.region);
+        let Some(class) = self.classes.get(region.name) else {
+            return;
+        };
+        if !class.is_for_device_or_rank() && !ended.is_long() {
+            return;
+        }
+        let interval = |start, bytes, link| Interval {
+            start,
+            end: region.end,
+            content: Content::Call(Call {
+                thread,
+                name: region.name,
+                class,
+                bytes: clamped(bytes),
+                link,
+            }),
+        };
+        for &note in notes {
+            let start = match note {
+                // The region that stands for a series of failed polls takes no time itself.
+                Note::Polls { total_ns, .. } => region.start.saturating_sub(total_ns),
+                _ => region.start,
+            };
+            let link = self.link_of(note, thread);
+            self.intervals.add(interval(start, note.bytes(), link));
+        }
+        if notes.is_empty() {
+            let name = &self.run.names[region.name.index()];
+            let link = is_called_by_all_ranks(name.category, &name.text)
+                .then(|| self.next_collective(thread, ALL_RANKS));
+            self.intervals.add(interval(region.start, 0, link));
+        }
+    }
+
+    fn launch_slot(&mut self, correlation: u64) -> &mut Launch {
+        self.launches.resize(LAUNCH_SLOTS, Launch::default());
+        &mut self.launches[correlation as usize % LAUNCH_SLOTS]
+    }
+
+    fn add_work(&mut self, stream: GpuStreamId, event: &GpuEvent) {
+        let launch = *self.launch_slot(event.correlation);
+        let is_launch_known = event.correlation != 0
+            && (launch.process, launch.correlation) == (stream.process, event.correlation);
+        let work = StreamWork {
+            stream,
+            launcher: event.origin.thread,
+            launched: match is_launch_known {
+                true => launch.end.min(event.start),
+                false => event.start,
+            },
+            is_collective: is_collective_kernel(self.run.text(event.name)),
+        };
+        if let Some(last) = self.growing.get_mut(&stream)
+            && let Content::Work(earlier) = last.content
+            && !earlier.is_collective
+            && !work.is_collective
+            && (last.start..last.end + QUEUE_DELAY).contains(&event.start)
+            && (!is_launch_known || work.launched <= last.end)
         {
-            last.end = last.end.max(work.end);
-        } else if let Some(ended) = self.growing.insert(work.stream, work) {
-            self.intervals.add(Interval::Work(ended));
+            last.end = last.end.max(event.end);
+            return;
+        }
+        let interval = Interval {
+            start: event.start,
+            end: event.end,
+            content: Content::Work(work),
+        };
+        if let Some(ended) = self.growing.insert(stream, interval) {
+            self.intervals.add(ended);
         }
     }
 }
 
 impl<'a> Accumulator<'a> for IntervalCollector<'a> {
-    type Output = LongestIntervals;
+    type Output = KeptIntervals;
 
     fn new(run: &'a Run) -> Self {
         Self {
+            run,
             classes: NameClasses::new(run),
-            senders: vec![None; run.threads.len()],
+            intervals: IntervalList::new(run),
+            notes: vec![Vec::new(); run.threads.len()],
+            collectives: FxHashMap::default(),
+            spins: vec![None; run.threads.len()],
             growing: FxHashMap::default(),
-            intervals: LongestIntervals::new(quota(run)),
+            launches: Vec::new(),
         }
     }
 
-    fn span(&mut self, span: &StateSpan, wait: WaitSite) {
-        if span.state == ThreadState::Blocked {
-            self.intervals.add(Interval::Wait(Wait {
-                start: span.start,
-                end: span.end,
-                thread: span.thread,
-                class: wait.class.unwrap_or(WaitClass::Outside),
-                sender: None,
-            }));
+    fn sample(&mut self, sample: &Sample, known: KnownSite) {
+        if !self.run.sampling.is_clock {
+            return;
+        }
+        let half = Nanos(sample.weight / 2);
+        let end = sample.time.saturating_add(half);
+        let class = known.site.spin();
+        let open = &mut self.spins[sample.thread.index()];
+        if let Some(spin) = open
+            && matches!(spin.content, Content::Spinning(_, earlier) if Some(earlier) == class)
+        {
+            spin.end = spin.end.max(end);
+            return;
+        }
+        let next = class.map(|class| Interval {
+            start: sample.time.saturating_sub(half),
+            end,
+            content: Content::Spinning(sample.thread, class),
+        });
+        if let Some(ended) = std::mem::replace(open, next) {
+            self.intervals.add(ended);
         }
     }
 
-    fn note(&mut self, thread: ThreadId, _: NameId, note: Note) {
-        if let Note::Receive(message) = note {
-            self.senders[thread.index()] = Some(message.peer);
+    fn span(&mut self, span: &StateSpan, known: Option<KnownSite>) {
+        let class = known.and_then(|known| known.site.wait);
+        let content = match span.state {
+            ThreadState::Running => return,
+            ThreadState::Preempted => Content::Preempted(span.thread),
+            ThreadState::Blocked => {
+                Content::Asleep(span.thread, class.unwrap_or(WaitClass::Outside))
+            }
+        };
+        self.intervals.add(Interval {
+            start: span.start,
+            end: span.end,
+            content,
+        });
+    }
+
+    fn note(&mut self, thread: ThreadId, region: NameId, note: Note) {
+        if self.classes.get(region) == Some(WaitClass::Peer) {
+            self.notes[thread.index()].push(note);
         }
     }
 
     fn region(&mut self, ended: &EndedRegion) {
-        let sender = self.senders[ended.thread.index()].take();
-        self.add_call(ended, sender);
+        let mut notes = std::mem::take(&mut self.notes[ended.thread.index()]);
+        self.add_call(ended, &notes);
+        notes.clear();
+        self.notes[ended.thread.index()] = notes;
     }
 
     fn gpu(&mut self, gpu: &ProcessGpuEvent) {
-        let event = gpu.event;
+        let ProcessGpuEvent { process, event, .. } = *gpu;
         if let Some((device, number)) = event.stream() {
-            self.add_work(StreamWork {
+            let stream = GpuStreamId {
+                process,
+                device,
+                number,
+            };
+            self.add_work(stream, event);
+        } else if event.work == Work::Call {
+            *self.launch_slot(event.correlation) = Launch {
+                process,
+                correlation: event.correlation,
+                // A call that copies may return only after its copy.
+                end: match self.classes.get(event.name) {
+                    Some(_) => event.start,
+                    None => event.end,
+                },
+            };
+            if let Some(call) = gpu.as_region() {
+                self.add_call(&call, &[]);
+            }
+        }
+    }
+
+    fn collective(&mut self, process: ProcessId, event: &CollectiveEvent) {
+        let call = event.collective;
+        let communicators = &self.run.processes[process.index()].communicators;
+        let (Stage::Ran { replay, .. }, Some(own)) =
+            (event.stage, communicators.get(&call.communicator))
+        else {
+            return;
+        };
+        let own_rank = own.rank.map_or(u64::MAX, u64::from);
+        let (from, to) = match call.series() {
+            Series::Collectives => (u64::MAX, u64::MAX),
+            Series::SendsTo(peer) => (own_rank, peer.into()),
+            Series::ReceivesFrom(peer) => (peer.into(), own_rank),
+        };
+        if call.sequence != 0 {
+            self.intervals.add(Interval {
                 start: event.start,
                 end: event.end,
-                stream: GpuStreamId {
-                    process: gpu.process,
-                    device,
-                    number,
+                content: Content::GpuCollective {
+                    process,
+                    id: fingerprint(&[own.id, from, to, call.sequence, replay]),
+                    bytes: clamped(call.bytes),
+                    operation: call.operation,
                 },
-                launcher: event.origin.thread,
             });
-        } else if let Some(call) = gpu.as_region() {
-            self.add_call(&call, None);
         }
     }
 
-    fn finish(mut self) -> LongestIntervals {
-        self.intervals
-            .all
-            .extend(self.growing.into_values().map(Interval::Work));
-        self.intervals
-    }
-
-    fn merge(into: &mut LongestIntervals, other: LongestIntervals, ids: &IdMap) {
-        for interval in other.all {
-            into.add(interval.translated(ids));
+    fn finish(mut self) -> KeptIntervals {
+        let spins = self.spins.into_iter().flatten();
+        for interval in spins.chain(self.growing.into_values()) {
+            self.intervals.add(interval);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn work(start: u64, end: u64) -> StreamWork {
-        let stream = GpuStreamId {
-            process: ProcessId(0),
-            device: DeviceId(0),
-            number: 7,
-        };
-        StreamWork {
-            start: Nanos(start),
-            end: Nanos(end),
-            stream,
-            launcher: None,
-        }
+        self.intervals.finish()
     }
 
-    fn longest_first(intervals: &LongestIntervals) -> Vec<u64> {
-        let mut durations: Vec<_> = intervals
-            .all
-            .iter()
-            .map(|interval| interval.duration().0)
-            .collect();
-        durations.sort_by_key(|duration| Reverse(*duration));
-        durations
-    }
-
-    proptest! {
-        #[test]
-        fn the_longest_stay_and_the_list_is_bounded(mut durations in prop::collection::vec(1..50u64, 4..60)) {
-            let mut intervals = LongestIntervals::new(4);
-            for duration in &durations {
-                intervals.add(Interval::Work(work(0, *duration)));
-            }
-            durations.sort_by_key(|duration| Reverse(*duration));
-            prop_assert!(intervals.all.len() <= 8);
-            prop_assert_eq!(&longest_first(&intervals)[..4], &durations[..4]);
-        }
-    }
-
-    #[test]
-    fn work_that_was_queued_back_to_back_is_one_interval() {
-        let run = Run::default();
-        let mut collector = IntervalCollector::new(&run);
-        collector.add_work(work(0, 1_000));
-        collector.add_work(work(10_999, 20_000));
-        collector.add_work(work(30_000, 31_000));
-        assert_eq!(longest_first(&collector.finish()), [20_000, 1_000]);
+    fn merge(into: &mut KeptIntervals, other: KeptIntervals, ids: &IdMap) {
+        into.merge(other, ids);
     }
 }

@@ -210,7 +210,7 @@ const GPU_FAULTS: [(&str, Option<&str>, Step); 8] = [
         run.kernel("a", at, [at + 5, at + 25], 0);
         at + if is_planted { 70 } else { 20 }
     }),
-    ("gpu_idle", Some("synchronisation"), |run, at, is_planted| {
+    ("host_sync", None, |run, at, is_planted| {
         run.kernel("a", at, [at + 5, at + 25], 0);
         is_planted.then(|| run.call("cudaStreamSynchronize", [at + 5, at + 60]));
         at + if is_planted { 70 } else { 20 }
