@@ -336,6 +336,7 @@ fn a_diff_blames_the_function_that_slowed_down_unless_all_did() {
                 run,
                 summary,
                 steps: None,
+                other_ns: 0,
             },
         ));
         let is_solve = |change: &&Change| {

@@ -17,7 +17,7 @@ const ROUND_TRIPS: u64 = 300_000;
 /// The ranks of the large job. Each has a part of the recording.
 const PARTS: u32 = 1024;
 /// The steps of the large job, each with one `MPI_Allreduce`.
-const STEPS: u64 = 2000;
+const STEPS: u64 = 10_000;
 const KYMO: &str = "kymo run -o run --force";
 
 /// A workload that calls one intercepted function in a loop.
@@ -125,14 +125,19 @@ pub fn many_parts(bench: &Workbench) -> Result<Vec<Row>> {
         Ok([cost.seconds, cost.peak_megabytes])
     })?;
     bench.ensure_calls("large", "MPI_Allreduce", u64::from(PARTS) * STEPS)?;
-    let ranks = list(&bench.report("large")?, "ranks").count();
+    let report = bench.report("large")?;
+    ensure!(
+        report["efficiency"].is_object(),
+        "the ranks were not analysed"
+    );
+    let ranks = list(&report, "ranks").count();
     ensure!(ranks == PARTS as usize, "the report has {ranks} ranks");
     let what = format!(
-        "Report over {PARTS} parts, {:.0} MB",
+        "Report over {PARTS} ranks of {STEPS} collectives, {:.0} MB",
         bench.bytes("large")? / 1e6
     );
     Ok(vec![
-        Row::new(&what, seconds, "s").at_most(2.0),
-        Row::new("Its memory", megabytes, "MB").at_most(300.0),
+        Row::new(&what, seconds, "s").at_most(10.0),
+        Row::new("Its memory", megabytes, "MB").at_most(500.0),
     ])
 }

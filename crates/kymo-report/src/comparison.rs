@@ -21,6 +21,8 @@ pub struct Side {
     steps: Option<Steps>,
     /// Whether the summary is of the steady steps alone.
     is_narrowed: bool,
+    /// The elapsed time of the whole run.
+    elapsed_ns: u64,
     efficiency: Option<kymo_analysis::Efficiency>,
 }
 
@@ -29,6 +31,7 @@ impl Side {
     pub fn new((run, summary): (Run, Summary)) -> Self {
         let Diagnosis { steps, ranks, .. } = Diagnosis::of(&run, &summary);
         Self {
+            elapsed_ns: summary.elapsed_ns(&run),
             run,
             summary,
             steps,
@@ -74,6 +77,9 @@ impl Side {
             run: &self.run,
             summary: &self.summary,
             steps: steps.map(Steps::steady_count),
+            other_ns: self
+                .elapsed_ns
+                .saturating_sub(self.summary.elapsed_ns(&self.run)),
         }
     }
 

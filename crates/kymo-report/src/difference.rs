@@ -14,7 +14,12 @@ use crate::table::{Table, shortened, with_flags};
 use crate::units::{count, duration};
 
 const ROWS: usize = 10;
-const TOTALS: [Subject; 3] = [Subject::Elapsed, Subject::AllFunctions, Subject::AllRegions];
+const TOTALS: [Subject; 4] = [
+    Subject::Steps,
+    Subject::Elapsed,
+    Subject::AllFunctions,
+    Subject::AllRegions,
+];
 /// What each table of the text shows, and its title.
 const TABLES: [(&[Subject], &str); 5] = [
     (&[Subject::Function], "Functions, by their own samples"),
@@ -30,7 +35,7 @@ pub struct Difference<'a> {
     /// What was compared. The later run's times are scaled to the earlier's steps and ranks.
     basis: &'a Basis,
     elapsed: Option<Row<'a>>,
-    /// The sums of all samples and of all regions.
+    /// The time of the steady steps, and the sums of all samples and of all regions.
     totals: Vec<Row<'a>>,
     /// The functions, regions, kernels and call paths. The significant changes come first.
     changes: Vec<Row<'a>>,
@@ -68,6 +73,7 @@ fn label(name: Option<RunName<'_>>) -> &str {
 fn total_name(subject: Subject) -> Option<&'static str> {
     match subject {
         Subject::Elapsed => Some("elapsed time"),
+        Subject::Steps => Some("the steady steps"),
         Subject::AllFunctions => Some("the sum of all samples"),
         Subject::AllRegions => Some("the sum of all regions"),
         Subject::Function | Subject::Region | Subject::Kernel | Subject::Path => None,
@@ -116,7 +122,7 @@ pub fn text(all: &[Change], run: &Run, basis: &Basis) -> String {
     for (subjects, title) in TABLES {
         let is_shown = |change: &&Change| {
             subjects.contains(&change.subject)
-                && (change.is_significant || change.subject == Subject::Elapsed)
+                && (change.is_significant || change.subject.is_elapsed_time())
         };
         let mut changes = Vec::from_iter(all.iter().filter(is_shown));
         // The largest of either sign are kept, and shown from slower to faster.
@@ -161,7 +167,7 @@ fn row<'a>(change: &Change<'a>) -> Row<'a> {
             Subject::Kernel => "kernel",
             Subject::Path => "call_path",
             Subject::Elapsed => "elapsed",
-            Subject::AllFunctions | Subject::AllRegions => "total",
+            Subject::Steps | Subject::AllFunctions | Subject::AllRegions => "total",
         },
         identity,
         stack: is_path.then(|| change.names.iter().map(plain).collect()),
@@ -188,7 +194,9 @@ pub fn json(all: &[Change], failures: &[&Change], basis: &Basis) -> String {
     for change in all {
         match change.subject {
             Subject::Elapsed => difference.elapsed = Some(row(change)),
-            Subject::AllFunctions | Subject::AllRegions => difference.totals.push(row(change)),
+            Subject::Steps | Subject::AllFunctions | Subject::AllRegions => {
+                difference.totals.push(row(change))
+            }
             _ => difference.changes.push(row(change)),
         }
     }

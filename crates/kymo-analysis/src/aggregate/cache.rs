@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::accumulator::Accumulator;
 use super::accumulators::{AllAccumulators, Summary};
 use super::id_map::IdMap;
+use super::quota::share_of_one;
 
 const FILE: &str = "summary";
 /// The version of the file. Raise it with any change to what a summary holds or how that is counted.
@@ -109,9 +110,12 @@ impl Summary {
         for part in &parts {
             let PartSummary {
                 added_names,
-                summary,
+                mut summary,
                 ..
             } = PartSummary::load_or_compute(part, progress)?;
+            // A part may not have known how many others there are, as when runs are added up.
+            summary.intervals.limit_to(share_of_one(parts.len()));
+            summary.stacks.limit_to(share_of_one(parts.len()));
             let mut names = part.ids.names.clone();
             for text in added_names {
                 names.push(run.intern(Name::new(Category::Symbol, text)));

@@ -6,12 +6,13 @@
 //! events keeps, the ranks with fewer have kept too.
 
 use kymo_store::{Anchor, Nanos, TimeRange};
+use serde::{Deserialize, Serialize};
 
 /// At least this many stretches are spread over the run, and at most twice as many.
 const MIN_STRETCHES: u64 = 16;
 
 /// The times that are kept.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Excerpt {
     period: u64,
     width: u64,

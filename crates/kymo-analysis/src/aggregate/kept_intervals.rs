@@ -10,54 +10,26 @@ use super::interval::Interval;
 use super::quota::quota;
 
 /// The intervals of a run, or of an excerpt of it.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct KeptIntervals {
     /// The intervals, in no order.
     pub all: Vec<Interval>,
-    /// The times of which intervals are missing, in order.
-    dropped: Vec<TimeRange>,
+    quota: usize,
+    excerpt: Excerpt,
+    /// The time from the first interval that was added to the last, whether they are kept or not.
+    span: Option<TimeRange>,
+    /// The times of which the lists that were merged into this one lack intervals.
+    dropped_by_others: Vec<TimeRange>,
 }
 
 impl KeptIntervals {
-    pub fn is_whole(&self) -> bool {
-        self.dropped.is_empty()
-    }
-
-    /// The stretches of `range` of which all intervals are here.
-    pub fn stretches(&self, range: TimeRange) -> Vec<TimeRange> {
-        TimeRangeSet::new(self.dropped.clone()).gaps(range)
-    }
-
-    pub fn merge(&mut self, other: Self, ids: &IdMap) {
-        let translated = other.all.into_iter().map(|item| item.translated(ids));
-        self.all.extend(translated);
-        for range in other.dropped {
-            self.dropped.push(TimeRange {
-                from: ids.time(range.from),
-                to: ids.time(range.to),
-            });
-        }
-        let joined = TimeRangeSet::new(std::mem::take(&mut self.dropped));
-        self.dropped = joined.ranges().to_vec();
-    }
-}
-
-/// Gathers [`KeptIntervals`].
-pub struct IntervalList {
-    all: Vec<Interval>,
-    quota: usize,
-    excerpt: Excerpt,
-    /// The time from the first interval to the last, whether they are kept or not.
-    span: Option<TimeRange>,
-}
-
-impl IntervalList {
     pub fn new(run: &Run) -> Self {
         Self {
             all: Vec::new(),
             quota: quota(run),
             excerpt: Excerpt::whole(run.start),
             span: None,
+            dropped_by_others: Vec::new(),
         }
     }
 
@@ -65,17 +37,34 @@ impl IntervalList {
         let span = self.span.get_or_insert(interval.range());
         span.from = span.from.min(interval.start);
         span.to = span.to.max(interval.end);
-        let length = span.length();
         if self.excerpt.touches(interval.start, interval.end) {
             self.all.push(interval);
             while self.all.len() > self.quota {
-                self.halve(length);
+                self.halve();
             }
         }
     }
 
-    fn halve(&mut self, length: Nanos) {
-        let (count, was_halved) = (self.all.len(), self.excerpt.halve(length));
+    /// Keeps about `quota` intervals at most, in few enough stretches. Call it after the last `add`.
+    pub fn limit_to(&mut self, quota: usize) {
+        self.quota = quota;
+        while self.all.len() > self.quota || self.excerpt.is_too_fine_for(self.length()) {
+            self.halve();
+        }
+    }
+
+    /// Ends the adding.
+    pub fn finish(mut self) -> Self {
+        self.limit_to(self.quota);
+        self
+    }
+
+    fn length(&self) -> Nanos {
+        self.span.unwrap_or_default().length()
+    }
+
+    fn halve(&mut self) {
+        let (count, was_halved) = (self.all.len(), self.excerpt.halve(self.length()));
         let excerpt = self.excerpt;
         self.all
             .retain(|interval| excerpt.touches(interval.start, interval.end));
@@ -85,18 +74,33 @@ impl IntervalList {
         }
     }
 
-    pub fn finish(mut self) -> KeptIntervals {
-        let mut dropped = Vec::new();
+    pub fn is_whole(&self) -> bool {
+        self.excerpt.is_whole() && self.dropped_by_others.is_empty()
+    }
+
+    /// The times of which intervals are missing.
+    fn dropped(&self) -> Vec<TimeRange> {
+        let mut dropped = self.dropped_by_others.clone();
         if let Some(span) = self.span.filter(|_| !self.excerpt.is_whole()) {
-            while self.excerpt.is_too_fine_for(span.length()) {
-                self.halve(span.length());
-            }
-            dropped = TimeRangeSet::new(self.excerpt.stretches(span)).gaps(span);
+            dropped.extend(TimeRangeSet::new(self.excerpt.stretches(span)).gaps(span));
         }
-        KeptIntervals {
-            all: self.all,
-            dropped,
-        }
+        dropped
+    }
+
+    /// The stretches of `range` of which all intervals are here.
+    pub fn stretches(&self, range: TimeRange) -> Vec<TimeRange> {
+        TimeRangeSet::new(self.dropped()).gaps(range)
+    }
+
+    pub fn merge(&mut self, other: Self, ids: &IdMap) {
+        let mut dropped = std::mem::take(&mut self.dropped_by_others);
+        dropped.extend(other.dropped().into_iter().map(|range| TimeRange {
+            from: ids.time(range.from),
+            to: ids.time(range.to),
+        }));
+        self.dropped_by_others = TimeRangeSet::new(dropped).ranges().to_vec();
+        let translated = other.all.into_iter().map(|item| item.translated(ids));
+        self.all.extend(translated);
     }
 }
 
@@ -109,7 +113,7 @@ mod tests {
 
     #[test]
     fn every_interval_of_a_kept_stretch_is_there_and_the_list_is_bounded() {
-        let mut list = IntervalList::new(&Run::default());
+        let mut list = KeptIntervals::new(&Run::default());
         list.quota = 1000;
         let starts = || (0..100_000).map(Nanos::from_micros);
         for start in starts() {

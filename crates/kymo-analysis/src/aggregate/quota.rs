@@ -18,5 +18,10 @@ pub fn quota(run: &Run) -> usize {
     let own_ranks = own_ranks.len().max(1);
     let sizes = run.processes.iter().filter_map(|process| process.ranks);
     let job_size = (sizes.max().unwrap_or(1) as usize).max(own_ranks);
-    own_ranks * (KEPT_BY_JOB / job_size).clamp(MIN_BY_RANK, MAX_BY_RANK)
+    own_ranks * share_of_one(job_size)
+}
+
+/// How many events of one kind each of so many `ranks` may keep.
+pub fn share_of_one(ranks: usize) -> usize {
+    (KEPT_BY_JOB / ranks.max(1)).clamp(MIN_BY_RANK, MAX_BY_RANK)
 }

@@ -17,6 +17,8 @@ use crate::waits::walk::{self, Segment};
 /// A thread with less than one part in this many of the critical path is not what the program
 /// waits for.
 const MIN_PATH_PART: u64 = 200;
+/// A thread that is joined is waited for if it works for one part in this many of the path's time.
+const MIN_JOINED_PART: u64 = 10;
 
 /// Some of a thread's time at one site, on the critical path.
 #[derive(Clone, Copy)]
@@ -87,15 +89,26 @@ impl<'a> Model<'a> {
         for segment in &self.path {
             *on_path.entry(segment.actor).or_default() += segment.time.length();
         }
-        // A program of many short threads or processes has the same code on the path in all of them.
         let whole: Nanos = on_path.values().sum();
+        let work = |thread: ThreadId| self.workloads[thread.index()].total;
         let mut awaited = FxHashSet::default();
         for (&actor, &time) in &on_path {
-            let work = actor.thread().map(|id| self.workloads[id.index()].total);
-            if time >= whole / MIN_PATH_PART
-                || work.is_none_or(|work| time * 2 > work && !work.is_zero())
-            {
+            // A short thread or process has little of the path, but spends most of its life on it.
+            let is_mostly_on_it = |thread| time > work(thread) / 2 && !work(thread).is_zero();
+            if time >= whole / MIN_PATH_PART || actor.thread().is_some_and(is_mostly_on_it) {
                 awaited.insert(actor);
+            }
+        }
+        // Of the threads that are joined, the path has only the last to end.
+        for graph in &self.graphs {
+            for arrival in graph.rendezvous.iter().flat_map(|one| &one.arrivals) {
+                let actor = graph.track(arrival.track).actor;
+                if actor
+                    .thread()
+                    .is_some_and(|id| work(id) >= whole / MIN_JOINED_PART)
+                {
+                    awaited.insert(actor);
+                }
             }
         }
         for track in self.graphs.iter().flat_map(|graph| &graph.tracks) {

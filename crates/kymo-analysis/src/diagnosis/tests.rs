@@ -119,6 +119,24 @@ fn a_lone_thread_that_waits_for_a_cpu_still_has_its_hot_function() {
 }
 
 #[test]
+fn threads_that_share_one_of_several_cpus_would_end_in_half_the_time() {
+    let recording = one_process(200, |process| {
+        let workers = [process.thread(2, 0, 190), process.thread(3, 0, 200)];
+        process.sleep(MAIN, &["main", "pthread_join"], 0, 200);
+        for turn in 0..20 {
+            let (start, end) = (10 * turn, 10 * turn + 10);
+            let [running, waiting] = [turn, turn + 1].map(|index| workers[index as usize % 2]);
+            process.work(running, &["worker", "solve"], start, end);
+            process.span(waiting, ThreadState::Preempted, None, start, end);
+        }
+    });
+    assert_eq!(
+        findings(&diagnose(&recording)),
+        ["Oversubscription solve 100"]
+    );
+}
+
+#[test]
 fn a_straggler_is_blamed_for_its_excess_and_not_for_what_it_runs_last() {
     let job = reducing_job(3, 10, |rank, _| {
         vec![("refine", if rank == 2 { 11 } else { 2 }), ("solve", 19)]

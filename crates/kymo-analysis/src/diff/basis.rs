@@ -16,6 +16,8 @@ pub struct Compared<'a> {
     pub summary: &'a Summary,
     /// How many steps `summary` covers, if it is of steps.
     pub steps: Option<u64>,
+    /// The elapsed time of the run before and after those steps.
+    pub other_ns: u64,
 }
 
 impl Compared<'_> {

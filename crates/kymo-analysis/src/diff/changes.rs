@@ -144,7 +144,6 @@ type Comparisons = BTreeMap<Subject, BTreeMap<Vec<Option<CommonId>>, Comparison>
 
 fn measure_both(sides: Both<Compared>, common: &CommonNames) -> Comparisons {
     let (runs, summaries) = (sides.map(|side| side.run), sides.map(|side| side.summary));
-    let step_factor = sides[AFTER].step_factor(&sides[BEFORE]);
     let sum_factor = sides[AFTER].sum_factor(&sides[BEFORE]);
     let both_have_samples = summaries
         .iter()
@@ -166,8 +165,8 @@ fn measure_both(sides: Both<Compared>, common: &CommonNames) -> Comparisons {
             if side == BEFORE {
                 times.before += estimate;
             } else {
-                let factor = if subject == Subject::Elapsed {
-                    step_factor
+                let factor = if subject.is_elapsed_time() {
+                    1.0
                 } else {
                     sum_factor
                 };
@@ -187,7 +186,12 @@ fn measure_both(sides: Both<Compared>, common: &CommonNames) -> Comparisons {
         }
         measurer.regions_and_kernels();
         measurer.paths(tree);
-        measurer.elapsed();
+        let read_ns = summary.elapsed_ns(runs[side]) as f64;
+        let scaled_ns = (read_ns * sides[side].step_factor(&sides[BEFORE])) as u64;
+        measurer.elapsed(Subject::Elapsed, scaled_ns + sides[side].other_ns);
+        if sides[side].steps.is_some() {
+            measurer.elapsed(Subject::Steps, scaled_ns);
+        }
     }
     comparisons
 }
@@ -223,7 +227,7 @@ pub fn changes(sides: [Compared<'_>; 2]) -> Vec<Change<'_>> {
                 after: times.after.time,
                 noise: times.noise(),
                 is_significant,
-                is_of_scaling: has_other_ranks && subject != Subject::Elapsed,
+                is_of_scaling: has_other_ranks && !subject.is_elapsed_time(),
                 is_shared: is_significant && can_drift && criteria.follows_the_rest(times),
             });
         }

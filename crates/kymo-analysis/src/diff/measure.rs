@@ -24,10 +24,19 @@ pub enum Subject {
     Path,
     /// The whole run, by its elapsed time.
     Elapsed,
+    /// The steady steps, by their elapsed time.
+    Steps,
     /// The samples of all functions together.
     AllFunctions,
     /// The own times of all regions together.
     AllRegions,
+}
+
+impl Subject {
+    /// Whether it is a time on the clock, and no sum over threads and ranks.
+    pub fn is_elapsed_time(self) -> bool {
+        matches!(self, Self::Elapsed | Self::Steps)
+    }
 }
 
 /// Measures one run, and passes each time to a callback with its subject and its names: one name, a
@@ -130,12 +139,15 @@ impl<'a, F: FnMut(Subject, &[Option<NameId>], Estimate)> Measurer<'a, F> {
         }
     }
 
-    /// Measures the elapsed time. One run shows nothing of its noise.
-    pub fn elapsed(&mut self) {
-        let estimate = Estimate {
-            time: self.summary.elapsed_ns(self.run),
-            variance: 0.0,
-        };
-        (self.emit)(Subject::Elapsed, &[], estimate);
+    /// Measures an elapsed time. One run shows nothing of its noise.
+    pub fn elapsed(&mut self, subject: Subject, time: u64) {
+        (self.emit)(
+            subject,
+            &[],
+            Estimate {
+                time,
+                variance: 0.0,
+            },
+        );
     }
 }

@@ -21,7 +21,7 @@ use crate::waits::replay::Treatment;
 /// One rank is the straggler if the others wait for it for this share of their waiting.
 const STRAGGLER_SHARE: f64 = 0.75;
 /// Code is one rank's alone if the others have less than one part in this many of its time there.
-const EXCLUSIVE_PART: f64 = 20.0;
+const EXCLUSIVE_PART: f64 = 100.0;
 
 /// Ranks that others wait for.
 #[derive(Clone, Debug)]

@@ -28,11 +28,7 @@ impl Oversubscription {
         for (graph, part) in scope.graphs() {
             for track in &graph.tracks {
                 total += track.preempted.overlap(part.from, part.to);
-                if let Some(thread) = track
-                    .actor
-                    .thread()
-                    .filter(|_| model.awaited.contains(&track.actor))
-                {
+                if let Some(thread) = track.actor.thread() {
                     preempted
                         .entry(thread)
                         .or_default()

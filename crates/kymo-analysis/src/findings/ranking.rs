@@ -188,7 +188,7 @@ impl<'a> Ranking<'a> {
         let mut found = thread_findings(scope, min_ns);
         found.extend(pause_findings(scope, min_ns));
         if self.phases.can_compare_ranks {
-            found.extend(rank_findings(scope, min_ns));
+            found.extend(rank_findings(scope, min_ns, self.steps_of(scope).is_some()));
         }
         found.extend(gpu_findings(
             scope,
@@ -280,7 +280,7 @@ fn pause_findings(scope: &Scope, min_ns: f64) -> Vec<Finding> {
     found
 }
 
-fn rank_findings(scope: &Scope, min_ns: f64) -> Vec<Finding> {
+fn rank_findings(scope: &Scope, min_ns: f64, is_in_steps: bool) -> Vec<Finding> {
     let mut found = Vec::new();
     if let Some(RankLoss {
         pattern,
@@ -295,6 +295,9 @@ fn rank_findings(scope: &Scope, min_ns: f64) -> Vec<Finding> {
             Pattern::Imbalance => FindingKind::RankImbalance(late),
             Pattern::Straggler => FindingKind::RankStraggler(late),
             // By convention the first rank does a job's serial work, which the others could share.
+            Pattern::ExtraWork if late.ranks == [0] && is_in_steps => {
+                FindingKind::RankStraggler(late)
+            }
             Pattern::ExtraWork if late.ranks == [0] => FindingKind::SerialSection(SerialSection {
                 workers: ranks,
                 rank: Some(0),

@@ -78,9 +78,26 @@ pub struct StackTimeline {
     pub threads: Vec<Vec<Stay>>,
     /// All samples by their site, including those that were dropped.
     pub samples: FxHashMap<SiteId, SampleSum>,
+    /// The weight below which stays are dropped by chance.
+    threshold: Nanos,
 }
 
 impl StackTimeline {
+    /// Drops stays until there are at most `quota`, and returns how many are left.
+    pub fn limit_to(&mut self, quota: usize) -> usize {
+        loop {
+            let count = self.threads.iter().map(Vec::len).sum();
+            if count <= quota || self.threshold == Nanos::MAX {
+                return count;
+            }
+            self.threshold = self.threshold.saturating_mul(2).max(FIRST_THRESHOLD);
+            for stays in &mut self.threads {
+                let kept = stays.iter().filter_map(|stay| stay.thinned(self.threshold));
+                *stays = kept.collect();
+            }
+        }
+    }
+
     /// The stays of `thread` that reach into `range`.
     pub fn stays(&self, thread: ThreadId, range: TimeRange) -> &[Stay] {
         let stays = &self.threads[thread.index()];
@@ -99,24 +116,17 @@ pub struct StayCollector {
     is_clock: bool,
     count: usize,
     quota: usize,
-    threshold: Nanos,
 }
 
 impl StayCollector {
     fn add(&mut self, thread: ThreadId, stay: Stay) {
-        let Some(stay) = stay.thinned(self.threshold) else {
+        let Some(stay) = stay.thinned(self.timeline.threshold) else {
             return;
         };
         self.timeline.threads[thread.index()].push(stay);
         self.count += 1;
-        while self.count > self.quota && self.threshold < Nanos::MAX {
-            self.threshold = self.threshold.saturating_mul(2).max(FIRST_THRESHOLD);
-            self.count = 0;
-            for stays in &mut self.timeline.threads {
-                let kept = stays.iter().filter_map(|stay| stay.thinned(self.threshold));
-                *stays = kept.collect();
-                self.count += stays.len();
-            }
+        if self.count > self.quota {
+            self.count = self.timeline.limit_to(self.quota);
         }
     }
 }
@@ -133,7 +143,6 @@ impl Accumulator<'_> for StayCollector {
             is_clock: run.sampling.is_clock,
             count: 0,
             quota: quota(run),
-            threshold: Nanos::ZERO,
         }
     }
 

@@ -12,7 +12,7 @@ use crate::aggregate::id_map::IdMap;
 use crate::aggregate::interval::{
     Call, Content, GpuStreamId, Interval, Link, QUEUE_DELAY, StreamWork,
 };
-use crate::aggregate::kept_intervals::{IntervalList, KeptIntervals};
+use crate::aggregate::kept_intervals::KeptIntervals;
 use crate::stacks::site_reader::KnownSite;
 use crate::stacks::wait_class::{NameClasses, WaitClass};
 
@@ -33,7 +33,7 @@ struct Launch {
 pub struct IntervalCollector<'a> {
     run: &'a Run,
     classes: NameClasses<'a>,
-    intervals: IntervalList,
+    intervals: KeptIntervals,
     /// For each thread, the notes of its open call.
     notes: Vec<Vec<Note>>,
     /// How many collectives each process has called on each communicator.
@@ -166,7 +166,7 @@ impl<'a> Accumulator<'a> for IntervalCollector<'a> {
         Self {
             run,
             classes: NameClasses::new(run),
-            intervals: IntervalList::new(run),
+            intervals: KeptIntervals::new(run),
             notes: vec![Vec::new(); run.threads.len()],
             collectives: FxHashMap::default(),
             spins: vec![None; run.threads.len()],

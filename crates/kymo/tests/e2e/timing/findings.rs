@@ -282,9 +282,10 @@ fn the_path_follows_a_synchronisation_onto_its_stream_and_back() {
             run.call("cudaDeviceSynchronize", [at + 220, at + 1000]);
         }
     });
+    // Of each millisecond, the kernel takes 740 µs, and its stream 45 µs to start it.
     assert_eq!(
         [3, 4].map(|stream| share_of(&recorded, |it| it["stream"] == stream)),
-        [75.0, 0.0]
+        [78.5, 0.0]
     );
 }
 

@@ -6,6 +6,7 @@
 mod accuracy;
 mod causal;
 mod clocks;
+mod diagnosis;
 mod findings;
 mod probe_cost;
 mod python_runtime;
