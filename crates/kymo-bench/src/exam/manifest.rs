@@ -55,8 +55,12 @@ const BUILD: Program = Program {
     sources: &["Makefile", "kernel.c", "perfect_hash.py"],
     ..APPLICATION
 };
+const TOOLS: Program = Program {
+    folder: "tools",
+    ..APPLICATION
+};
 
-/// All programs, folder by folder. Those without a fault are healthy.
+/// All programs: parts 1 and 2 folder by folder, and then part 3. Those without a fault are healthy.
 pub const PROGRAMS: &[Program] = &[
     Program {
         name: "word_count",
@@ -544,5 +548,274 @@ pub const PROGRAMS: &[Program] = &[
         name: "make_parallel",
         command: "{kymo} make -B -j2 PYTHON={python}",
         ..BUILD
+    },
+    // Part 3 was written after the analysis, without sight of its code or its answers.
+    Program {
+        name: "spectrum",
+        part: 3,
+        sources: &["spectrum.c"],
+        build: &["cc -O2 -g spectrum.c -o spectrum -fopenmp -lm"],
+        command: "env OMP_NUM_THREADS=2 {kymo} ./spectrum",
+        fault: Some(Fault {
+            repaired: "env OMP_NUM_THREADS=2 ./spectrum repaired",
+            kinds: &["lock_contention"],
+            functions: &["fill_histogram", "track_photon"],
+            rank: None,
+        }),
+        ..THREADS
+    },
+    Program {
+        name: "key_pool",
+        part: 3,
+        sources: &["key_pool.rs"],
+        build: &["rustc --edition 2024 -O -g key_pool.rs"],
+        command: "{kymo} ./key_pool",
+        fault: Some(Fault {
+            repaired: "./key_pool repaired",
+            kinds: &["lock_contention"],
+            functions: &["work", "derive_key"],
+            rank: None,
+        }),
+        ..THREADS
+    },
+    Program {
+        name: "scan_tasks",
+        part: 3,
+        sources: &["scan_tasks.c"],
+        build: &["cc -O2 -g scan_tasks.c -o scan_tasks -fopenmp -lm"],
+        command: "env OMP_NUM_THREADS=2 {kymo} ./scan_tasks",
+        fault: Some(Fault {
+            repaired: "env OMP_NUM_THREADS=2 ./scan_tasks repaired",
+            kinds: &["serial_section"],
+            functions: &["measure_skew"],
+            rank: None,
+        }),
+        ..THREADS
+    },
+    Program {
+        name: "evacuation",
+        part: 3,
+        sources: &["evacuation.cpp"],
+        build: &["c++ -O2 -g evacuation.cpp -o evacuation -fopenmp"],
+        command: "env OMP_NUM_THREADS=2 {kymo} ./evacuation",
+        fault: Some(Fault {
+            repaired: "env OMP_NUM_THREADS=2 ./evacuation repaired",
+            kinds: &["slow_start"],
+            functions: &["map_distances"],
+            rank: None,
+        }),
+        ..THREADS
+    },
+    Program {
+        name: "audio_chain",
+        part: 3,
+        sources: &["audio_chain.rs"],
+        build: &["rustc --edition 2024 -O -g audio_chain.rs"],
+        command: "{kymo} ./audio_chain",
+        ..THREADS
+    },
+    Program {
+        name: "oscillators",
+        part: 3,
+        sources: &["oscillators.cpp"],
+        build: &["c++ -std=c++20 -O2 -g oscillators.cpp -o oscillators -pthread"],
+        command: "{kymo} ./oscillators",
+        ..THREADS
+    },
+    Program {
+        name: "partitions",
+        part: 3,
+        sources: &["partitions.c"],
+        build: &["cc -O2 -g partitions.c -o partitions -fopenmp"],
+        command: "env OMP_NUM_THREADS=2 {kymo} ./partitions",
+        ..THREADS
+    },
+    Program {
+        name: "plume_blocks",
+        part: 3,
+        sources: &["plume.c"],
+        build: &["mpicc.mpich -O2 -g plume.c -o plume -lm"],
+        command: "{mpich} {kymo} ./plume blocks",
+        fault: Some(Fault {
+            repaired: "{mpich} ./plume",
+            kinds: &["rank_straggler"],
+            functions: &["oxidise"],
+            rank: Some(1),
+        }),
+        ..MPI
+    },
+    Program {
+        name: "debris",
+        part: 3,
+        sources: &["debris.cpp"],
+        build: &["mpicxx.mpich -O2 -g debris.cpp -o debris"],
+        command: "{mpich} {kymo} ./debris",
+        fault: Some(Fault {
+            repaired: "{mpich} ./debris repaired",
+            kinds: &["late_sender"],
+            functions: &["compute_tides", "receive_tides"],
+            rank: None,
+        }),
+        ..MPI
+    },
+    Program {
+        name: "tomography",
+        part: 3,
+        sources: &["tomography.f90"],
+        build: &["mpif90.openmpi -O2 -g tomography.f90 -o tomography"],
+        command: "{openmpi} {kymo} ./tomography",
+        fault: Some(Fault {
+            repaired: "{openmpi} ./tomography repaired",
+            kinds: &["small_messages"],
+            functions: &["sum_corrections"],
+            rank: None,
+        }),
+        ..MPI
+    },
+    Program {
+        name: "read_aligner",
+        part: 3,
+        sources: &["read_aligner.py"],
+        command: "{mpich5} {kymo} {tools}/mpich5/bin/python read_aligner.py",
+        fault: Some(Fault {
+            repaired: "{mpich5} {tools}/mpich5/bin/python read_aligner.py repaired",
+            kinds: &["rank_imbalance"],
+            functions: &["align"],
+            rank: None,
+        }),
+        ..MPI
+    },
+    Program {
+        name: "plume",
+        part: 3,
+        sources: &["plume.c"],
+        build: &["mpicc.openmpi -O2 -g plume.c -o plume -lm"],
+        command: "{openmpi} {kymo} ./plume",
+        ..MPI
+    },
+    Program {
+        name: "invoices",
+        part: 3,
+        sources: &["invoices.py"],
+        command: "{kymo} {python} invoices.py",
+        fault: Some(Fault {
+            repaired: "{python} invoices.py repaired",
+            kinds: &["gc_pause"],
+            functions: &["release_memory"],
+            rank: None,
+        }),
+        ..PYTHON
+    },
+    Program {
+        name: "telemetry",
+        part: 3,
+        sources: &["telemetry.py"],
+        command: "{kymo} {python} telemetry.py",
+        fault: Some(Fault {
+            repaired: "{python} telemetry.py repaired",
+            kinds: &["gil_contention"],
+            functions: &["encode_packet", "checksum_packets"],
+            rank: None,
+        }),
+        ..PYTHON
+    },
+    Program {
+        name: "sensor_poller",
+        part: 3,
+        sources: &["sensor_poller.py"],
+        command: "{kymo} {python} sensor_poller.py",
+        ..PYTHON
+    },
+    Program {
+        name: "lammps_order",
+        part: 3,
+        sources: &["crystal.lmp"],
+        command: "{openmpi} {kymo} lmp -log none -in crystal.lmp -var order_interval 40",
+        fault: Some(Fault {
+            repaired: "{openmpi} lmp -log none -in crystal.lmp",
+            kinds: &["slow_steps"],
+            functions: &[
+                "ComputeOrientOrderAtom::compute_peratom",
+                "ComputeOrientOrderAtom::calc_boop",
+                "FixAveTime::end_of_step",
+            ],
+            rank: None,
+        }),
+        ..LAMMPS
+    },
+    // Both ranks are pinned to the same CPU, and each polls while the other needs it.
+    Program {
+        name: "lammps_one_cpu",
+        part: 3,
+        sources: &["crystal.lmp"],
+        command: "{openmpi} taskset -c 0 {kymo} lmp -log none -in crystal.lmp -var steps 30",
+        fault: Some(Fault {
+            repaired: "{openmpi} lmp -log none -in crystal.lmp -var steps 30",
+            kinds: &["oversubscription"],
+            functions: &[],
+            rank: None,
+        }),
+        ..LAMMPS
+    },
+    Program {
+        name: "lammps_crystal",
+        part: 3,
+        sources: &["crystal.lmp"],
+        command: "{openmpi} {kymo} lmp -log none -in crystal.lmp -var steps 1200",
+        ..LAMMPS
+    },
+    Program {
+        name: "torch_resample",
+        part: 3,
+        sources: &["keyword_spotter.py"],
+        command: "env OMP_NUM_THREADS=1 {kymo} {torch} keyword_spotter.py --resample",
+        fault: Some(Fault {
+            repaired: "env OMP_NUM_THREADS=1 {torch} keyword_spotter.py",
+            kinds: &["input_pipeline"],
+            functions: &["resample", "Clips.__iter__"],
+            rank: None,
+        }),
+        ..TORCH
+    },
+    Program {
+        name: "sqlite_scan",
+        part: 3,
+        sources: &["index_loans.sql", "library.sql", "overdue.sql"],
+        build: &[
+            "sqlite3 -init library.sql library.db .quit",
+            "cp library.db indexed.db",
+            "sqlite3 -init index_loans.sql indexed.db .quit",
+        ],
+        command: "{kymo} sqlite3 -init overdue.sql library.db .quit",
+        fault: Some(Fault {
+            repaired: "sqlite3 -init overdue.sql indexed.db .quit",
+            kinds: &["hot_function"],
+            functions: &["sqlite3VdbeExec", "sqlite3_step"],
+            rank: None,
+        }),
+        ..TOOLS
+    },
+    // Debian's liblzma has no symbols for its inner functions, so none is expected.
+    Program {
+        name: "xz_large_blocks",
+        part: 3,
+        sources: &["access_log.py"],
+        build: &["{python} access_log.py"],
+        command: "{kymo} xz -kf -T2 --lzma2=preset=2,dict=64KiB --block-size=28MiB access.log",
+        fault: Some(Fault {
+            repaired: "xz -kf -T2 --lzma2=preset=2,dict=64KiB --block-size=1MiB access.log",
+            kinds: &["thread_imbalance"],
+            functions: &[],
+            rank: None,
+        }),
+        ..TOOLS
+    },
+    Program {
+        name: "xz_small_blocks",
+        part: 3,
+        sources: &["access_log.py"],
+        build: &["{python} access_log.py"],
+        command: "{kymo} xz -kf -3 -T2 --block-size=1MiB access.log",
+        ..TOOLS
     },
 ];
