@@ -17,7 +17,7 @@ use crate::waits::walk::Segment;
 pub type Removed = FxHashMap<Actor, TimeRangeSet>;
 
 /// Leaves every wait as it is.
-pub fn keep_waits(_: &WaitGraph, _: &Track, _: &Wait) -> Treatment {
+fn keep_waits(_: &WaitGraph, _: &Track, _: &Wait) -> Treatment {
     Treatment::Keep
 }
 

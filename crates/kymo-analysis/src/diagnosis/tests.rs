@@ -109,6 +109,20 @@ fn a_lock_costs_what_working_side_by_side_would_save() {
 }
 
 #[test]
+fn a_worker_that_never_gets_the_lock_of_its_queue_would_take_half_of_the_work() {
+    let recording = one_process(200, |process| {
+        let [busy, starved] = [process.thread(2, 0, 199), process.thread(3, 0, 200)];
+        process.sleep(MAIN, &["main", "pthread_join"], 0, 200);
+        process.work(busy, &["serve", "derive"], 0, 199);
+        process.sleep(starved, &["serve", "pthread_mutex_lock"], 0, 199);
+    });
+    assert_eq!(
+        findings(&diagnose(&recording))[0],
+        "LockContention serve 100"
+    );
+}
+
+#[test]
 fn a_lone_thread_that_waits_for_a_cpu_still_has_its_hot_function() {
     let recording = one_process(200, |process| {
         process.work(MAIN, &["main", "solve"], 0, 50);

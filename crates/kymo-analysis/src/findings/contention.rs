@@ -100,12 +100,29 @@ impl Contention {
                 waits.add(stay.site, stay.weight.as_f64(), stay.range());
             }
         }
+        let (waiter, holder) = (waits.culprit(&stacks.sites), holders.culprit(&stacks.sites));
+        // Threads that take their work from one queue would also share it out anew, which a replay
+        // does not do. They are in the same loop, whether they hold the lock or wait for it.
+        let is_one_loop = waiter
+            .as_ref()
+            .zip(holder.as_ref())
+            .is_some_and(|(waiter, holder)| {
+                let function = waiter.line().function;
+                holder.stack.iter().any(|frame| frame.function == function)
+            });
+        let shared_ns = if is_one_loop {
+            waited_ns / threads.len() as f64
+        } else {
+            0.0
+        };
         Some(Self {
             group: ThreadGroup::of(&Vec::from_iter(threads), model)?,
             waited_ns: waited_ns as u64,
-            waiter: waits.culprit(&stacks.sites),
-            holder: holders.culprit(&stacks.sites),
-            cost_ns: gain_ns.min(scope.max_gain(scope.allowed_cpus())),
+            waiter,
+            holder,
+            cost_ns: gain_ns
+                .max(shared_ns)
+                .min(scope.max_gain(scope.allowed_cpus())),
         })
     }
 }

@@ -35,7 +35,7 @@ pub enum FindingKind {
     RankStraggler(LateRanks),
     /// The ranks of a job wait for whichever has the most work at the time.
     RankImbalance(LateRanks),
-    /// Ranks work one after another, as each waits for a message of the last.
+    /// Ranks wait for messages that are sent late.
     LateSender(LateRanks),
     /// Ranks spend their time on the latency of many small messages.
     SmallMessages(SmallMessages),

@@ -38,7 +38,7 @@ pub struct LateRanks {
 
 /// Why ranks wait.
 pub(super) enum Pattern {
-    /// They take turns, as each needs a message of the last.
+    /// They wait for messages, and would end sooner if those came in time.
     Chain,
     /// One has more of the common work.
     Straggler,
@@ -110,7 +110,7 @@ impl RankLoss {
             }
             _ => Treatment::Keep,
         });
-        if chain_ns > mean_wait_ns / 2.0 && takes_turns(&waiting, scope, count) {
+        if chain_ns > mean_wait_ns / 2.0 {
             loss.pattern = Pattern::Chain;
             loss.cost_ns = chain_ns;
         } else if worst_ns >= STRAGGLER_SHARE * mean_wait_ns {
@@ -192,18 +192,6 @@ fn waiting_by_cause(scope: &Scope, share: &dyn Fn(TimeRange) -> f64) -> Vec<(u32
     let mut caused = Vec::from_iter(by_rank);
     caused.sort_by(|a, b| b.1.total_cmp(&a.1));
     caused
-}
-
-/// Whether all ranks seldom work at once. Where they mostly do, and then wait for a neighbour with
-/// more work, the cause is that work and not the order of the messages.
-fn takes_turns(waiting: &Level, scope: &Scope, ranks: f64) -> bool {
-    let (mut together_ns, mut lost_ns) = (0.0, 0.0);
-    for (_, part) in scope.graphs() {
-        let length = part.length().as_f64();
-        together_ns += length * waiting.mean(part, |count| f64::from(count == 0));
-        lost_ns += length * waiting.mean(part, f64::from) / ranks;
-    }
-    together_ns < lost_ns
 }
 
 /// The call in which ranks wait the longest for each other.

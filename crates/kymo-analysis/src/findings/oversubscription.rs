@@ -6,8 +6,10 @@ use std::collections::BTreeMap;
 use kymo_store::{Nanos, ThreadId, TimeRange, TimeRangeSet};
 
 use super::thread_group::ThreadGroup;
-use crate::diagnosis::scope::{Scope, keep_waits};
-use crate::waits::graph::Actor;
+use crate::diagnosis::scope::Scope;
+use crate::stacks::wait_class::WaitClass;
+use crate::waits::graph::{Actor, Track, Wait, WaitGraph};
+use crate::waits::replay::Treatment;
 
 /// Threads that lack CPUs.
 #[derive(Debug)]
@@ -55,7 +57,16 @@ impl Oversubscription {
             ranges.extend(set.ranges());
             *set = TimeRangeSet::new(ranges);
         }
-        let gain_ns = scope.gain(&removed, &keep_waits) * (1.0 - recorder_ns / total_ns);
+        // A rank that spins in a call keeps the CPU from the one that could end the call.
+        let treat = |graph: &WaitGraph, track: &Track, wait: &Wait| {
+            let (from, to) = (graph.window.from, graph.window.to);
+            let is_crowded = track.preempted.overlap(from, to) > graph.window.length() / 4;
+            match wait.class == WaitClass::Peer && is_crowded {
+                true => Treatment::FreeTransfer,
+                false => Treatment::Keep,
+            }
+        };
+        let gain_ns = scope.gain(&removed, &treat) * (1.0 - recorder_ns / total_ns);
         // Threads that keep all of a machine's CPUs at work lose nothing by being more than those.
         let cost_ns = gain_ns.min(scope.max_gain(scope.host_cpus()));
         let throttled_ns = model.summary.counters.quota_throttled_ns(run);

@@ -293,20 +293,19 @@ fn rank_findings(scope: &Scope, min_ns: f64, is_in_steps: bool) -> Vec<Finding> 
         let kind = match pattern {
             Pattern::Chain => FindingKind::LateSender(late),
             Pattern::Imbalance => FindingKind::RankImbalance(late),
-            Pattern::Straggler => FindingKind::RankStraggler(late),
-            // By convention the first rank does a job's serial work, which the others could share.
-            Pattern::ExtraWork if late.ranks == [0] && is_in_steps => {
-                FindingKind::RankStraggler(late)
-            }
-            Pattern::ExtraWork if late.ranks == [0] => FindingKind::SerialSection(SerialSection {
-                workers: ranks,
-                rank: Some(0),
-            }),
-            // What only another rank does is no share of the job, and a repair takes it away.
-            Pattern::ExtraWork => {
+            // Ranks that train on GPUs cannot share a host's work out, so a repair takes it away.
+            Pattern::ExtraWork if late.call.is_none() => {
                 cost_ns *= f64::from(ranks) / f64::from(ranks - 1);
                 FindingKind::RankStraggler(late)
             }
+            // By convention the first rank does a job's serial work, before and after its steps.
+            Pattern::ExtraWork if late.ranks == [0] && !is_in_steps => {
+                FindingKind::SerialSection(SerialSection {
+                    workers: ranks,
+                    rank: Some(0),
+                })
+            }
+            Pattern::Straggler | Pattern::ExtraWork => FindingKind::RankStraggler(late),
         };
         found.push(Finding::new(cost_ns, culprit, kind));
     }

@@ -11,6 +11,8 @@ use crate::steps::{Step, Steps};
 const SLOW_FACTOR: u64 = 2;
 /// If more than one in this many are slow, the program has two kinds of step.
 const RARE_PART: usize = 3;
+/// A function is extra work if the usual steps have under one part in this many of its time.
+const USUAL_PART: f64 = 10.0;
 /// A machine does not hold a thread up for longer than this by chance.
 const MAX_HICCUP: Nanos = Nanos::from_millis(250);
 
@@ -46,12 +48,18 @@ impl SlowSteps {
             return None;
         }
         let sites = &scope.model.summary.stacks.sites;
-        let excess = slow.excess_over(
-            &usual,
-            slow_count as f64 / (all_count - slow_count) as f64,
-            sites,
-        );
-        let culprit = excess.culprit(sites);
+        let factor = slow_count as f64 / (all_count - slow_count) as f64;
+        let excess = slow.excess_over(&usual, factor, sites);
+        // The extra work begins with the outermost function that the usual steps hardly run.
+        let culprit = excess.culprit(sites).map(|inner| {
+            let mut whole = inner.stack.iter().filter_map(|frame| {
+                let extra = excess.describe(frame.function, true, sites)?;
+                let in_usual = usual.describe(frame.function, true, sites);
+                let usual_ns = in_usual.map_or(0.0, |found| found.time_ns);
+                (usual_ns < extra.time_ns / USUAL_PART).then_some(extra)
+            });
+            whole.next().unwrap_or_else(|| inner.clone())
+        });
         // Steps that are slow in no particular code have only lost their CPU for a moment.
         let is_explained = culprit
             .as_ref()

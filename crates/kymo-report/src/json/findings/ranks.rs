@@ -78,7 +78,7 @@ pub fn late_sender<'a>(found: &LateRanks, context: Context<'a, '_>) -> Words<'a>
     Words {
         kind: "late_sender",
         message: format!(
-            "Ranks work one after another, as each waits for a message. A rank waits {} on average{}",
+            "Messages are sent after they are needed, so ranks take turns. A rank waits {} on average{}",
             duration(found.mean_wait_ns),
             context.place_after(", while the sender is in")
         ),
