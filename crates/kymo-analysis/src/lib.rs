@@ -11,8 +11,8 @@
 //! | `gpu` | Where kernels stand against the limits of their GPU |
 //! | `ranks` | How the ranks of a parallel job differ, and how their calls match |
 //! | `stacks` | What a stack means: whose code it is, what that does, and what it waits for |
-//! | `steps` | Where the program's steps begin and end |
-//! | `waits` | Who waits for whom, the critical path, and the replay of a repair |
+//! | `step_search`, `steps` | Where the program's steps begin and end |
+//! | `waits`, `model` | Who waits for whom, the critical path, and what a repair would gain |
 //! | `diagnosis`, [`findings`] | What is worth fixing, from all of the above |
 //! | `diff` | What has changed between two runs, beyond the noise |
 //! | [`timeline`], [`details`] | What the viewer and the exports show of single events |
@@ -24,8 +24,11 @@ mod diagnosis;
 mod diff;
 pub mod findings;
 mod gpu;
+mod id_map;
+mod model;
 mod ranks;
 mod stacks;
+mod step_search;
 mod steps;
 #[cfg(test)]
 mod synthetic;
@@ -61,14 +64,15 @@ pub use cpu::coverage::{Coverage, ModuleCoverage, coverage_by_module, finest_poi
 pub use cpu::instances::{Instances, MAX_INSTANCES};
 pub use cpu::repeats::{RepeatedRegion, repeated_regions};
 pub use cpu::thread_paths::{PathNode, PathStatistics, ThreadPaths};
-pub use diagnosis::blame::Culprit;
 pub use diagnosis::breakdown::StepPart;
+pub use diagnosis::critical_path::{CriticalPath, Leg};
 pub use diagnosis::sleeps::Sleep;
 pub use diagnosis::{Diagnosis, Lack};
 pub use diff::basis::Compared;
 pub use diff::changes::{Change, RunName, changes};
 pub use diff::measure::Subject;
 pub use gpu::roofline::{Bound, RooflinePoint, roofline};
+pub use model::blame::Culprit;
 pub use ranks::analysis::{Efficiency, LateCall, RankAnalysis, RankSplit};
 pub use ranks::collective_times::CollectiveTimes;
 pub use ranks::communicators::{
@@ -76,7 +80,6 @@ pub use ranks::communicators::{
 };
 pub use ranks::comparison::{RankComparison, RankSpread, RankTimes};
 pub use stacks::sites::SourceLine;
-pub use steps::marks::StepSource;
+pub use step_search::marks::StepSource;
 pub use steps::{Step, Steps};
-pub use waits::critical_path::{CriticalPath, Leg};
 pub use waits::graph::{Actor, CollectiveName};

@@ -5,8 +5,8 @@ use proptest::prelude::*;
 
 use crate::aggregate::accumulator::Accumulator;
 use crate::aggregate::accumulators::AllAccumulators;
-use crate::aggregate::id_map::IdMap;
 use crate::findings::Finding;
+use crate::id_map::IdMap;
 use crate::synthetic::{self, MAIN, ProcessWriter, Recording, at};
 use crate::*;
 

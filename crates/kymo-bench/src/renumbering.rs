@@ -23,7 +23,8 @@ const RANKS_PER_HOST: u32 = 8;
 /// Fills the folder `large` with `ranks` copies of the parts of `run`. Each copy gets a rank of its
 /// own, on a made-up host, and keeps its events and its summary as they are.
 pub fn multiply(run: &Path, large: &Path, ranks: u32) -> Result<()> {
-    let parts = Vec::from_iter(fs::read_dir(run)?.flatten().map(|entry| entry.path()));
+    let entries = fs::read_dir(run)?.flatten().map(|entry| entry.path());
+    let parts = Vec::from_iter(entries.filter(|entry| entry.join("catalog").exists()));
     for (rank, part) in (0..ranks).zip(parts.iter().cycle()) {
         let copy = large.join(format!("part-{rank:07}"));
         fs::create_dir_all(&copy)?;

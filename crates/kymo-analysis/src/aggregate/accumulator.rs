@@ -13,7 +13,7 @@ use kymo_store::{
     Reading, Region, Run, Sample, StateSpan, ThreadId, Work,
 };
 
-use super::id_map::IdMap;
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 
 /// A region (a timed interval, such as a traced call) is *long* from this duration on.
@@ -197,7 +197,7 @@ macro_rules! accumulator_list {
                 $results { $($field: self.$field.finish(),)* }
             }
 
-            fn merge(into: &mut $results, other: $results, ids: &$crate::aggregate::id_map::IdMap) {
+            fn merge(into: &mut $results, other: $results, ids: &$crate::id_map::IdMap) {
                 $(<$accumulator>::merge(&mut into.$field, other.$field, ids);)*
             }
         }

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::accumulator::Accumulator;
 use super::accumulators::{AllAccumulators, Summary};
-use super::id_map::IdMap;
 use super::quota::share_of_one;
+use crate::id_map::IdMap;
 
 const FILE: &str = "summary";
 /// The version of the file. Raise it with any change to what a summary holds or how that is counted.

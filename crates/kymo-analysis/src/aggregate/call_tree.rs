@@ -13,7 +13,7 @@ use kymo_store::{NameId, Run};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// How many paths the trees of a summary hold before they fold.
 pub const MAX_PATHS: usize = 200_000;

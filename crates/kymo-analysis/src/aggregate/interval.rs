@@ -4,7 +4,7 @@
 use kymo_store::{DeviceId, NameId, Nanos, ProcessId, ThreadId, TimeRange};
 use serde::{Deserialize, Serialize};
 
-use super::id_map::IdMap;
+use crate::id_map::IdMap;
 use crate::stacks::wait_class::WaitClass;
 
 /// Work that follows other work on a GPU as closely as this was queued behind it.

@@ -5,9 +5,9 @@ use kymo_store::{Nanos, Run, TimeRange, TimeRangeSet};
 use serde::{Deserialize, Serialize};
 
 use super::excerpt::Excerpt;
-use super::id_map::IdMap;
 use super::interval::Interval;
 use super::quota::quota;
+use crate::id_map::IdMap;
 
 /// The intervals of a run, or of an excerpt of it.
 #[derive(Serialize, Deserialize)]

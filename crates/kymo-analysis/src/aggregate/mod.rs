@@ -17,7 +17,6 @@ pub mod cache;
 pub mod call_tree;
 pub mod excerpt;
 pub mod folding;
-pub mod id_map;
 pub mod interval;
 pub mod kept_intervals;
 pub mod long_callees;

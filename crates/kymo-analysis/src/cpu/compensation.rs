@@ -11,9 +11,8 @@ use kymo_store::{Category, NameId, ProbeCost, Run};
 
 use crate::aggregate::accumulators::Summary;
 use crate::aggregate::call_tree::CallTree;
+use crate::stacks::activity::AGENT_MARKER;
 
-/// What the sampler calls the frames of the agent and its probes.
-pub const AGENT_MARKER: &str = "[kymo]";
 /// With this many samples in the probes, chance changes their time by 1/√200, or about 7%.
 const MIN_SAMPLES: u64 = 200;
 /// Caches and a machine's drift do not explain a greater factor. The samples must then be of

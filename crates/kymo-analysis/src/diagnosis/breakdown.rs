@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kymo_store::NameId;
 
-use super::scope::Scope;
+use crate::model::scope::Scope;
 use crate::stacks::activity::Activity;
 use crate::stacks::wait_class::WaitClass;
 use crate::waits::graph::Actor;

@@ -2,10 +2,8 @@
 //!
 //! [`Diagnosis::of`] builds the graph of waits once, and asks it all of these.
 
-pub mod blame;
 pub mod breakdown;
-pub mod model;
-pub mod scope;
+pub mod critical_path;
 pub mod sleeps;
 #[cfg(test)]
 mod tests;
@@ -14,13 +12,13 @@ use kymo_store::{Basis, Run, ThreadId};
 
 use crate::aggregate::accumulators::Summary;
 use crate::findings::{self, Finding};
+use crate::model::run_model::Model;
+use crate::model::scope::Scope;
 use crate::ranks::analysis::RankAnalysis;
 use crate::steps::Steps;
-use crate::waits::critical_path::CriticalPath;
 use crate::waits::graph::Actor;
 use breakdown::StepPart;
-use model::Model;
-use scope::Scope;
+use critical_path::CriticalPath;
 use sleeps::Sleep;
 
 /// Something that a run lacks, so that some findings could not be looked for.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use kymo_store::{NameId, ThreadId};
 
-use super::model::Model;
 use crate::aggregate::accumulators::stack_timeline::StayKind;
+use crate::model::run_model::Model;
 
 /// One place at which threads slept.
 pub struct Sleep {

@@ -7,8 +7,8 @@ use kymo_store::{Nanos, ProcessId, ThreadId};
 
 use super::thread_group::ThreadGroup;
 use crate::aggregate::accumulators::stack_timeline::StayKind;
-use crate::diagnosis::blame::{Blame, Culprit};
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::{Blame, Culprit};
+use crate::model::scope::Scope;
 use crate::stacks::wait_class::WaitClass;
 use crate::waits::graph::{Track, Wait, WaitGraph};
 use crate::waits::replay::Treatment;

@@ -1,7 +1,7 @@
 //! The finding that a GPU's collectives, such as NCCL's AllReduce, run with no computation beside
 //! them, although the two could overlap.
 
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
 
 /// The communication of one process that nothing hides.
 #[derive(Debug)]

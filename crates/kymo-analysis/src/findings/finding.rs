@@ -3,7 +3,7 @@
 use kymo_store::TimeRange;
 
 use super::kind::FindingKind;
-use crate::diagnosis::blame::Culprit;
+use crate::model::blame::Culprit;
 
 /// Something that is worth fixing. The costs of several findings may overlap.
 #[derive(Debug)]

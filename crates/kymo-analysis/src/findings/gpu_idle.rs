@@ -4,7 +4,7 @@ use kymo_store::ProcessId;
 
 use super::pageable_copy::{PageableCopy, link_bytes_per_ns};
 use crate::aggregate::accumulators::gpu_idle::{IdleCause, IdleTimes};
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
 
 /// A process that leaves its GPUs idle.
 #[derive(Debug)]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use kymo_store::{NameId, Nanos, ThreadId, TimeRange};
 
-use crate::diagnosis::blame::{Blame, Culprit};
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::{Blame, Culprit};
+use crate::model::scope::Scope;
 use crate::stacks::sites::SiteId;
 use crate::stacks::wait_class::WaitClass;
 use crate::waits::replay::Treatment;

@@ -4,8 +4,8 @@
 use kymo_store::{Category, Name, NameId, TimeRange, is_collective_kernel};
 
 use crate::cpu::compensation::Compensated;
-use crate::diagnosis::blame::{Blame, Culprit};
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::{Blame, Culprit};
+use crate::model::scope::Scope;
 use crate::stacks::activity::Activity;
 use crate::stacks::sites::SourceLine;
 use crate::stacks::wait_class::WaitClass;

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use kymo_store::{NameId, Nanos, TimeRange};
 
-use crate::diagnosis::blame::{Blame, Culprit};
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::{Blame, Culprit};
+use crate::model::scope::Scope;
 use crate::ranks::activity::{RankActivity, activities};
 use crate::stacks::activity::Activity;
 use crate::stacks::sites::Site;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use kymo_store::{Nanos, ThreadId, TimeRange, TimeRangeSet};
 
 use super::thread_group::ThreadGroup;
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
 use crate::stacks::wait_class::WaitClass;
 use crate::waits::graph::{Actor, Track, Wait, WaitGraph};
 use crate::waits::replay::Treatment;

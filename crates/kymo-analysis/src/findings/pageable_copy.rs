@@ -7,7 +7,7 @@ use kymo_store::{Owner, Run};
 
 use crate::aggregate::accumulators::Summary;
 use crate::aggregate::accumulators::gpu_idle::{CopyTotals, ProcessGpuUsage};
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
 
 /// What PCIe 4.0 with 16 lanes gives, in bytes a nanosecond. It stands in for an unknown link.
 const USUAL_LINK_RATE: f64 = 25.0;

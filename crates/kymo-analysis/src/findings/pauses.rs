@@ -1,8 +1,8 @@
 //! The findings that a known kind of work holds the program up: garbage collection, compilation, or
 //! making batches of input. Their cost is the gain of a replay without that work.
 
-use crate::diagnosis::blame::Culprit;
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::Culprit;
+use crate::model::scope::Scope;
 use crate::stacks::activity::Activity;
 use crate::stacks::sites::Site;
 use crate::waits::replay::Treatment;

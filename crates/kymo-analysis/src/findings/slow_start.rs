@@ -3,8 +3,8 @@
 //! A job with steps pays for its imports and for starting MPI or CUDA once, however long it runs, so
 //! those do not count. In a program without steps, imports are what a slow start consists of.
 
-use crate::diagnosis::blame::Culprit;
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::Culprit;
+use crate::model::scope::Scope;
 use crate::stacks::activity::Activity;
 use crate::stacks::wait_class::WaitClass;
 

@@ -3,8 +3,9 @@
 
 use kymo_store::Nanos;
 
-use crate::diagnosis::blame::{Blame, Culprit};
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::{Blame, Culprit};
+use crate::model::scope::Scope;
+use crate::stacks::sites::Sites;
 use crate::steps::{Step, Steps};
 
 /// A step is slow if it takes this many times as long as the median.
@@ -50,16 +51,7 @@ impl SlowSteps {
         let sites = &scope.model.summary.stacks.sites;
         let factor = slow_count as f64 / (all_count - slow_count) as f64;
         let excess = slow.excess_over(&usual, factor, sites);
-        // The extra work begins with the outermost function that the usual steps hardly run.
-        let culprit = excess.culprit(sites).map(|inner| {
-            let mut whole = inner.stack.iter().filter_map(|frame| {
-                let extra = excess.describe(frame.function, true, sites)?;
-                let in_usual = usual.describe(frame.function, true, sites);
-                let usual_ns = in_usual.map_or(0.0, |found| found.time_ns);
-                (usual_ns < extra.time_ns / USUAL_PART).then_some(extra)
-            });
-            whole.next().unwrap_or_else(|| inner.clone())
-        });
+        let culprit = extra_work(&excess, &usual, sites);
         // Steps that are slow in no particular code have only lost their CPU for a moment.
         let is_explained = culprit
             .as_ref()
@@ -79,4 +71,20 @@ impl SlowSteps {
         };
         Some((found, culprit))
     }
+}
+
+/// The function that stands for the `excess` of the slow steps. The extra work begins with the
+/// outermost one that the `usual` steps hardly run, and those that only pass it on are skipped.
+fn extra_work(excess: &Blame, usual: &Blame, sites: &Sites) -> Option<Culprit> {
+    let heaviest = excess.culprit(sites)?;
+    let mut extras = Vec::new();
+    for frame in &heaviest.stack {
+        let in_usual = usual.describe(frame.function, true, sites);
+        let usual_ns = in_usual.map_or(0.0, |found| found.time_ns);
+        let extra = excess.describe(frame.function, true, sites);
+        extras.extend(extra.filter(|extra| usual_ns < extra.time_ns / USUAL_PART));
+    }
+    let all_ns = extras.first().map_or(0.0, |outermost| outermost.time_ns);
+    let has_nearly_all = |extra: &Culprit| all_ns - extra.time_ns < all_ns / USUAL_PART;
+    extras.into_iter().rfind(has_nearly_all).or(Some(heaviest))
 }

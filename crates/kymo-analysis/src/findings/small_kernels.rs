@@ -3,7 +3,7 @@
 use kymo_store::{Category, NameId};
 
 use crate::aggregate::accumulators::gpu_idle::SMALL_KERNEL;
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
 
 /// The kernels of one process that run for under 10 µs each.
 #[derive(Debug)]

@@ -3,8 +3,8 @@
 
 use kymo_store::Nanos;
 
-use crate::diagnosis::blame::Culprit;
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::Culprit;
+use crate::model::scope::Scope;
 use crate::stacks::wait_class::WaitClass;
 use crate::waits::graph::Wait;
 use crate::waits::replay::Treatment;

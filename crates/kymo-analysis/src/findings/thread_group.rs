@@ -2,7 +2,7 @@
 
 use kymo_store::ThreadId;
 
-use crate::diagnosis::model::Model;
+use crate::model::run_model::Model;
 
 /// Threads that work side by side.
 #[derive(Debug)]

@@ -6,9 +6,9 @@
 use kymo_store::ThreadId;
 
 use super::thread_group::ThreadGroup;
-use crate::diagnosis::blame::{Blame, Culprit};
-use crate::diagnosis::model::{Model, PathStay};
-use crate::diagnosis::scope::Scope;
+use crate::model::blame::{Blame, Culprit};
+use crate::model::run_model::{Model, PathStay};
+use crate::model::scope::Scope;
 use crate::stacks::activity::Activity;
 use crate::waits::teams::Team;
 

@@ -8,7 +8,7 @@ use kymo_store::{NameId, Nanos, Run, TimeRange, TimeRangeSet};
 use super::activity::{RankActivity, activities};
 use super::collective_times::{self, CollectiveTimes};
 use crate::aggregate::accumulators::stack_timeline::{Stay, StayKind};
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
 use crate::stacks::activity::Activity;
 use crate::stacks::sites::SourceLine;
 use crate::stacks::wait_class::WaitClass;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use kymo_store::Run;
 
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
 use crate::waits::graph::CollectiveName;
 
 /// The sums of one kind of collective.

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::owner::starts_with_any;
 
+/// What the sampler calls the frames of Kymo's agent and its probes.
+pub const AGENT_MARKER: &str = "[kymo]";
 /// What the sampler calls the frames of Python's garbage collector.
 const GC_MARKER: &str = "[garbage collection]";
 #[rustfmt::skip]

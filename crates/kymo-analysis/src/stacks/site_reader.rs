@@ -3,11 +3,10 @@
 
 use kymo_store::{Frame, FrameKind, Location, Run, Stack, file_name};
 
-use super::activity::Activity;
+use super::activity::{AGENT_MARKER, Activity};
 use super::owner::{CodeOwner, starts_with_any};
 use super::sites::{Site, SiteId, Sites, SourceLine};
 use super::wait_class::{NameClasses, OPENMP_LIBRARIES, TASK_RUNNERS, WaitClass};
-use crate::cpu::compensation::AGENT_MARKER;
 
 /// Python's names for code that the user sees as a part of the function around it.
 const ANONYMOUS: [&str; 4] = ["<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>"];

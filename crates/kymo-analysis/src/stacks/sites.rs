@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::activity::Activity;
 use super::wait_class::WaitClass;
-use crate::aggregate::call_tree::MAX_PATHS;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
+
+/// A run has at most this many different frames of sites.
+const MAX_FRAMES: usize = 200_000;
 
 /// A function, with a place in its source code as far as that is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -143,7 +145,7 @@ impl Sites {
     /// The frame for `line` below `caller`. Once there are too many, new ones count for their callers.
     pub fn add_frame(&mut self, caller: Option<FrameId>, line: SourceLine) -> Option<FrameId> {
         let frame = SiteFrame { caller, line };
-        if self.frames.values.len() >= MAX_PATHS && !self.frames.indexes.contains_key(&frame) {
+        if self.frames.values.len() >= MAX_FRAMES && !self.frames.indexes.contains_key(&frame) {
             return caller;
         }
         Some(FrameId(self.frames.add(frame)))

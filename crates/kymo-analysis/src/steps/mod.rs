@@ -3,17 +3,14 @@
 //! Real jobs repeat one step for hours, so what matters is the *steady* steps: those after the slow
 //! ones at the start, which are the *warm-up*.
 
-pub mod marks;
-pub mod pattern;
 mod sampled;
-pub mod sequence;
 
 use std::ops::RangeInclusive;
 
 use kymo_store::{Nanos, Run, ThreadId, TimeRange};
 
 use crate::aggregate::accumulators::Summary;
-use marks::{MIN_STEPS, StepMarks, StepSource};
+use crate::step_search::marks::{MIN_STEPS, StepMarks, StepSource};
 
 /// One step, or several in a row where a run has too many to keep them apart.
 #[derive(Clone, Copy, Debug)]

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use kymo_store::{Nanos, Run, ThreadId, TimeRange};
 
-use super::marks::{MIN_STEPS, StepMarks, StepSource};
 use crate::aggregate::accumulators::stack_timeline::{StackTimeline, Stay, StayKind};
 use crate::stacks::activity::Activity;
 use crate::stacks::sites::FrameId;
+use crate::step_search::marks::{MIN_STEPS, StepMarks, StepSource};
 
 /// Samples cannot tell a shorter step from the beat between their own period and a fast loop.
 const MIN_SAMPLES_IN_STEP: usize = 10;

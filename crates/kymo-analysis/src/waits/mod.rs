@@ -5,12 +5,11 @@
 //! | [`graph`] | The graph's types |
 //! | [`build`] | Lays out the waits of each thread and stream |
 //! | `thread_edges`, `rank_edges`, `stream_edges` | Find who has ended each wait |
-//! | [`walk`], [`critical_path`] | Follow the graph back from the end of the run |
+//! | [`walk`] | Follows the graph back from the end of the run |
 //! | [`replay`] | Runs the graph again with one cause repaired |
 //! | [`teams`] | Finds the threads that share a job |
 
 pub mod build;
-pub mod critical_path;
 pub mod graph;
 pub mod level;
 mod rank_edges;

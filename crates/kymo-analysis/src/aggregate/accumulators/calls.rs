@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
 use crate::aggregate::call_tree::{CallTree, MAX_PATHS, NodeId};
 use crate::aggregate::folding::OpenNames;
-use crate::aggregate::id_map::IdMap;
 use crate::aggregate::long_callees::LongCallees;
 use crate::aggregate::moments::Moments;
+use crate::id_map::IdMap;
 
 /// The sums for one region, kernel or kind of copy.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::Traffic;
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// One rank's calls in one series.
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use kymo_store::{Counter, CounterId, Nanos, Owner, Reading, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// The sums over the readings of one counter of one owner.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// A duration's bucket is its `f32` without this many low bits. That leaves the exponent and 8 bits
 /// of the fraction, so a bucket is at most 2⁻⁸ = 0.4% wide.

@@ -5,7 +5,7 @@ use kymo_store::{Nanos, TimeRange};
 use serde::{Deserialize, Serialize};
 
 use super::gpu_idle::ProcessGpuUsage;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// With more points than this, every second one is dropped.
 const MAX_POINTS: usize = 1024;

@@ -17,8 +17,8 @@ use super::gpu_history::GpuHistory;
 use super::gpu_idle::{Activity, Change, HostStack, ProcessGpuUsage, SMALL_KERNEL, Sweep};
 use crate::aggregate::accumulator::{Accumulator, ProcessGpuEvent};
 use crate::aggregate::call_tree::{CallTree, MAX_PATHS};
-use crate::aggregate::id_map::IdMap;
 use crate::aggregate::stack_tree::{Recursion, StackTree};
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 
 /// Edges come a little out of order. This many are held back, so that earlier ones can pass them.

@@ -7,7 +7,7 @@ use kymo_store::{Arguments, NameId, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, ProcessGpuEvent};
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// The values of one counter, over the dispatches (the executions) of a kernel that have it.
 #[derive(Clone, Copy, Serialize, Deserialize)]

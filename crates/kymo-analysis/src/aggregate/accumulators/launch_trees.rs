@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, ProcessGpuEvent};
 use crate::aggregate::call_tree::{CallTree, MAX_PATHS};
-use crate::aggregate::id_map::IdMap;
 use crate::aggregate::stack_tree::{Recursion, StackTree};
+use crate::id_map::IdMap;
 
 /// The names above and of a kernel or a copy, the outermost first: the ranges around its launch, for
 /// the node of a graph those in which it was captured, and last its own name.

@@ -9,7 +9,7 @@ use kymo_store::{NameId, Note, ProcessId, Run, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion};
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// A program may have a lock in each of its objects. Those beyond this many stand at address zero.
 const MAX_LOCKS: usize = 100_000;

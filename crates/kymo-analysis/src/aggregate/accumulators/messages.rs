@@ -7,7 +7,7 @@ use kymo_store::{NameId, Note, Run, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// The direction in which data moves between two ranks of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -29,7 +29,7 @@ pub mod wait_intervals;
 
 use super::accumulator::accumulator_list;
 use super::kept_intervals::KeptIntervals;
-use crate::steps::marks::StepMarks;
+use crate::step_search::marks::StepMarks;
 
 accumulator_list! {
     /// The sums of a run, from which every report is made. Its size follows the number of distinct

@@ -8,7 +8,7 @@ use kymo_store::{Category, Ending, NameId, Run, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion};
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// The innermost call of a thread that never returned.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

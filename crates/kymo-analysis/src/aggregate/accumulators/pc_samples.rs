@@ -10,7 +10,7 @@ use kymo_store::{Instruction, InstructionId, NameId, PcSample, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// The sums of some PC samples. Those that a trap of the host took are neither issued nor stalled.
 #[derive(Clone, Default, Serialize, Deserialize)]

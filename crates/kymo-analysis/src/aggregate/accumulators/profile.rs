@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::Accumulator;
 use crate::aggregate::call_tree::{CallTree, MAX_PATHS};
-use crate::aggregate::id_map::IdMap;
 use crate::aggregate::stack_tree::{Recursion, StackTree};
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 use crate::stacks::sites::SourceLine;
 

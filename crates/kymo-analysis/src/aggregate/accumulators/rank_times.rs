@@ -5,7 +5,7 @@ use kymo_store::{NameId, Note, ProcessId, Run, ThreadId};
 use rustc_hash::FxHashMap;
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// The nanoseconds under each name, for each process that has a rank. Recursion counts once.
 pub type TimeByProcess = FxHashMap<(ProcessId, NameId), u64>;

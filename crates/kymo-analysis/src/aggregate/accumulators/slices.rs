@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 
 /// A run's samples are cut into this many equal slices, in the order in which they were taken.

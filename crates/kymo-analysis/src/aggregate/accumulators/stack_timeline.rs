@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::profile::SampleSum;
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
 use crate::aggregate::quota::quota;
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 use crate::stacks::sites::{SiteId, Sites};
 

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use kymo_store::{Category, NameId, Nanos, Note, ProcessId, Run, ThreadId, Work, fingerprint};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
-use crate::aggregate::id_map::IdMap;
-use crate::steps::marks::{MIN_STEPS, StepMarks, StepSource};
-use crate::steps::pattern::{Event, Landmark};
-use crate::steps::sequence::Sequence;
+use crate::id_map::IdMap;
+use crate::step_search::marks::{MIN_STEPS, StepMarks, StepSource};
+use crate::step_search::pattern::{Event, Landmark};
+use crate::step_search::sequence::Sequence;
 
 /// The ranks of a job take the same steps, so only this many processes are followed at once.
 const MAX_PROCESSES: usize = 4;

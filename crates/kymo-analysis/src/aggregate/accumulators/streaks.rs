@@ -7,8 +7,8 @@ use kymo_store::{NameId, Run, Sample, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
 use crate::aggregate::moments::Moments;
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 
 /// The lengths of each function's streaks, in samples.

@@ -9,7 +9,7 @@ use kymo_store::{DeviceId, Nanos, Owner, Reading, Run};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::Accumulator;
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 
 /// The reasons to throttle, as they follow `device_throttle_` in the name of a counter.
 const REASONS: [&str; 3] = ["power", "thermal", "other"];

@@ -5,7 +5,7 @@ use kymo_store::{Nanos, Run, Sample, StateSpan, TimeRange};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
-use crate::aggregate::id_map::IdMap;
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 
 /// The bounds of what was read. It is its own accumulator.

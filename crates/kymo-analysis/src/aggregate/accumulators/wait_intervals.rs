@@ -8,11 +8,11 @@ use kymo_store::{
 use rustc_hash::FxHashMap;
 
 use crate::aggregate::accumulator::{Accumulator, EndedRegion, ProcessGpuEvent};
-use crate::aggregate::id_map::IdMap;
 use crate::aggregate::interval::{
     Call, Content, GpuStreamId, Interval, Link, QUEUE_DELAY, StreamWork,
 };
 use crate::aggregate::kept_intervals::KeptIntervals;
+use crate::id_map::IdMap;
 use crate::stacks::site_reader::KnownSite;
 use crate::stacks::wait_class::{NameClasses, WaitClass};
 

@@ -5,7 +5,7 @@ use kymo_store::{Nanos, ThreadId, TimeRange, TimeRangeSet};
 use rustc_hash::FxHashMap;
 
 use super::blame::Blame;
-use super::model::{Model, PathStay};
+use super::run_model::{Model, PathStay};
 use crate::aggregate::accumulators::stack_timeline::{Stay, StayKind};
 use crate::stacks::activity::Activity;
 use crate::stacks::sites::Site;

@@ -1,13 +1,13 @@
 //! The critical path of a run: the chain of work that ends last, across threads, ranks and GPU streams.
 //!
-//! Only work on that chain decides how long the program takes. `walk.rs` traces it, and this file
+//! Only work on that chain decides how long the program takes. `waits/walk.rs` traces it, and this file
 //! adds up how much of it each thread and stream has.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::graph::Actor;
-use crate::diagnosis::scope::Scope;
+use crate::model::scope::Scope;
+use crate::waits::graph::Actor;
 
 /// The time that one thread or stream has on the critical path.
 #[derive(Clone, Copy)]
