@@ -37,6 +37,8 @@ pub fn multiply(run: &Path, large: &Path, ranks: u32) -> Result<()> {
                 ("/process/1/rank", rank.into()),
                 ("/process/1/ranks", ranks.into()),
                 ("/start/host/name", host.into()),
+                // Parts that began on one host at the same tick count as copies of each other.
+                ("/start/anchor/ticks", (rank + 1).into()),
             ];
             for (place, value) in changes {
                 if let Some(old) = entry.pointer_mut(place) {
