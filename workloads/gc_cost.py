@@ -6,24 +6,25 @@ second is the shortest time over which a program can spread that.
 
 import gc
 import time
+from collections.abc import Callable
 
 ROUNDS = 40
 
 
-def empty_collections():
+def empty_collections() -> None:
     for _ in range(2000):
         gc.collect(0)
 
 
-def allocations():
+def allocations() -> list[list[int]]:
     return [[] for _ in range(200_000)]
 
 
-def count_collections():
+def count_collections() -> int:
     return sum(stats["collections"] for stats in gc.get_stats())
 
 
-def least_ns_for_a_collection(work):
+def least_ns_for_a_collection(work: Callable[[], object]) -> int:
     times = []
     for _ in range(ROUNDS):
         count, start = count_collections(), time.perf_counter_ns()

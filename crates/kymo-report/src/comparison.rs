@@ -47,7 +47,9 @@ impl Side {
             .map(|side| side.steps.as_ref().map(|steps| steps.source));
         match before.zip(after) {
             Some((StepSource::Range(old), StepSource::Range(new))) => {
-                sides[0].run.text(old) == sides[1].run.text(new)
+                let names = [sides[0].run.text(old), sides[1].run.text(new)];
+                let [old, new] = names.map(|name| name.trim_end_matches(char::is_numeric));
+                old == new
             }
             Some((before, after)) => before == after && before != StepSource::Samples,
             None => false,
@@ -134,7 +136,14 @@ impl Basis {
         let mut greatest = MIN_FALL;
         for (name, read) in kinds {
             // One rank alone loses nothing to others.
-            let [old, new] = [before, after].map(|side| side.efficiency.map_or(1.0, read));
+            let of_side = |side: &Side| {
+                side.efficiency
+                    .map(read)
+                    .or((side.compared().ranks() == 1).then_some(1.0))
+            };
+            let (Some(old), Some(new)) = (of_side(before), of_side(after)) else {
+                continue;
+            };
             if basis.before.ranks != basis.after.ranks && old - new > greatest {
                 greatest = old - new;
                 basis.fallen = Some(name);

@@ -2,13 +2,13 @@
 //!
 //! Who waits for whom can only be told where all sides were kept, and the ranks of a job sum up
 //! their events without talking to each other. So the choice depends on the time of day alone: the
-//! first `width` of every `period` is kept. Both are powers of two, so whatever a rank with many
-//! events keeps, the ranks with fewer have kept too.
+//! first `width` of every `period` is kept. Both are powers of two, so the stretches of
+//! all ranks begin together, and what all of them have kept is again such an excerpt.
 
 use kymo_store::{Anchor, Nanos, TimeRange};
 use serde::{Deserialize, Serialize};
 
-/// At least this many stretches are spread over the run, and at most twice as many.
+/// At least this many stretches are spread over the run, and at most four times as many.
 const MIN_STRETCHES: u64 = 16;
 
 /// The times that are kept.

@@ -68,8 +68,9 @@ impl KeptIntervals {
         let excerpt = self.excerpt;
         self.all
             .retain(|interval| excerpt.touches(interval.start, interval.end));
-        // Intervals that outlast a period, such as those of idle threads, stay in any excerpt.
-        if !was_halved || self.all.len() == count {
+        // Intervals that outlast a period, such as those of idle threads, stay in any excerpt. If
+        // they are most of the list, halving again would only lose the others.
+        if !was_halved || self.all.len() > count - count / 8 {
             self.quota = self.quota.max(count + count / 2);
         }
     }

@@ -105,11 +105,17 @@ fn lacks(model: &Model, has_steps: bool) -> Vec<Lack> {
         .filter_map(|process| process.ranks)
         .max();
     let is_unaligned = |basis| run.alignments.iter().any(|clock| clock.basis == basis);
+    // Hosts choose an excerpt by their own time of day, so they may have kept no time in common.
+    let is_excerpt_empty =
+        !model.summary.intervals.is_whole() && run.hosts.len() > 1 && model.graphs.len() <= 2;
     let checks = [
         (Lack::Steps, !has_steps),
         (Lack::Samples, !model.has_samples()),
         (Lack::Ranks, present < size.unwrap_or(0) as usize),
-        (Lack::Clocks, present > 1 && is_unaligned(Basis::WallTime)),
+        (
+            Lack::Clocks,
+            present > 1 && (is_unaligned(Basis::WallTime) || is_excerpt_empty),
+        ),
     ];
     let failed = checks.into_iter().filter(|(_, is_lacking)| *is_lacking);
     failed.map(|(lack, _)| lack).collect()

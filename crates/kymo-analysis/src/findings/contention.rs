@@ -13,6 +13,9 @@ use crate::stacks::wait_class::WaitClass;
 use crate::waits::graph::{Track, Wait, WaitGraph};
 use crate::waits::replay::Treatment;
 
+/// So many of the holder's samples stand for all in one wait, as many threads may wait at once.
+const MAX_SAMPLES_IN_WAIT: usize = 64;
+
 /// Threads that wait for a lock.
 #[derive(Debug)]
 pub struct Contention {
@@ -68,15 +71,24 @@ impl Contention {
                     .filter(|wait| is_contended(graph, track, wait))
                 {
                     let time = wait.time.within(part);
+                    if time.length().is_zero() {
+                        continue;
+                    }
                     waited += time.length();
                     let holder = wait
                         .edge
                         .and_then(|edge| graph.track(edge.cause.track).actor.thread());
                     threads.extend(track.actor.thread().into_iter().chain(holder));
-                    for stay in holder.map_or(&[][..], |id| stacks.stays(id, time)) {
+                    let stays = holder.map_or(&[][..], |id| stacks.stays(id, time));
+                    let stride = stays.len().div_ceil(MAX_SAMPLES_IN_WAIT).max(1);
+                    for stay in stays.iter().step_by(stride) {
                         let site = model.site(stay.site);
                         if site.wait != Some(class) && site.is_work() {
-                            holders.add(stay.site, stay.weight.min(time.length()).as_f64(), time);
+                            holders.add(
+                                stay.site,
+                                (stay.weight * stride as u64).min(time.length()).as_f64(),
+                                time,
+                            );
                         }
                     }
                 }

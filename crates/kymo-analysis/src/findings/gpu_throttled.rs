@@ -1,8 +1,8 @@
 //! The finding that a GPU's clock is held down while it works, as by a power limit or by heat.
 
-use kymo_store::DeviceId;
+use kymo_store::{DeviceId, TimeRange};
 
-use crate::aggregate::accumulators::Summary;
+use crate::model::scope::Scope;
 
 /// A GPU that runs below its highest clock.
 #[derive(Debug)]
@@ -23,12 +23,22 @@ pub struct GpuThrottled {
 
 impl GpuThrottled {
     /// Describes the GPU that loses the most.
-    pub(super) fn find(summary: &Summary) -> Option<Self> {
+    pub(super) fn find(scope: &Scope) -> Option<Self> {
+        let summary = scope.model.summary;
+        // The loss is known for the whole run, and is taken to follow the GPUs' work.
+        let computing_ns = |range| {
+            summary
+                .gpu_usage
+                .during(range)
+                .map(|(_, usage)| usage.computing_ns)
+                .sum::<u64>() as f64
+        };
+        let share = computing_ns(scope.range) / computing_ns(TimeRange::ALL).max(1.0);
         let devices = summary.throttling.iter();
         let (&device, throttling) = devices.max_by_key(|(_, throttling)| throttling.lost_ns())?;
         let (held_ns, reason) = throttling.longest_hold();
         Some(Self {
-            cost_ns: throttling.lost_ns(),
+            cost_ns: (throttling.lost_ns() as f64 * share) as u64,
             device,
             reason,
             held_ns,

@@ -28,8 +28,8 @@ fn is_tunable(name: &Name) -> bool {
 }
 
 impl PathFunctions {
-    /// Finds the functions with at least `min_ns` of the path.
-    pub(super) fn of(scope: &Scope, min_ns: f64) -> Self {
+    /// Finds the functions with at least `min_ns` of the path. `steps` is how many the scope has.
+    pub(super) fn of(scope: &Scope, min_ns: f64, steps: Option<u64>) -> Self {
         let (run, summary) = (scope.model.run, scope.model.summary);
         let mut found = Self::default();
         let work_ns = |on_threads: bool| {
@@ -43,7 +43,7 @@ impl PathFunctions {
         } else if summary.profile.on_cpu.root().calls == 0 {
             let compensated = Compensated::of(run, summary).regions;
             let traced = [Category::Host, Category::Process];
-            for (name, measured_ns) in shares(scope, &traced, work_ns(true)) {
+            for (name, measured_ns) in shares(scope, &traced, work_ns(true), steps) {
                 let kept = compensated[name.index()].self_ns as f64
                     / summary.totals(name).self_ns.max(1) as f64;
                 found.probes_ns += measured_ns * (1.0 - kept);
@@ -51,7 +51,7 @@ impl PathFunctions {
             }
         }
         let gpu_work = [Category::KERNELS, Category::COPIES];
-        for (name, time_ns) in shares(scope, gpu_work.as_flattened(), work_ns(false)) {
+        for (name, time_ns) in shares(scope, gpu_work.as_flattened(), work_ns(false), steps) {
             found.add_unsampled(name, time_ns);
         }
         found
@@ -96,9 +96,16 @@ impl PathFunctions {
 }
 
 /// Shares `time_ns` out among the names of some `categories`, by their own times in the whole run.
-fn shares(scope: &Scope, categories: &[Category], time_ns: f64) -> Vec<(NameId, f64)> {
+/// What is called in few of the `steps` is taken to belong to the start-up.
+fn shares(
+    scope: &Scope,
+    categories: &[Category],
+    time_ns: f64,
+    steps: Option<u64>,
+) -> Vec<(NameId, f64)> {
     let summary = scope.model.summary;
-    let names = summary.longest_names(scope.model.run, categories);
+    let mut names = summary.longest_names(scope.model.run, categories);
+    names.retain(|name| 2 * summary.totals(*name).calls >= steps.unwrap_or(0));
     let own_ns = |name: NameId| summary.totals(name).self_ns as f64;
     let sum: f64 = names.iter().map(|name| own_ns(*name)).sum();
     let scale = (time_ns / sum).min(1.0);

@@ -1,5 +1,6 @@
 //! The list of the kinds of finding, which are the things that Kymo can tell are worth fixing.
 
+use super::activities::InputPipeline;
 use super::contention::Contention;
 use super::exposed_communication::ExposedCommunication;
 use super::gpu_idle::GpuIdle;
@@ -8,7 +9,6 @@ use super::host_sync::HostSync;
 use super::late_ranks::LateRanks;
 use super::oversubscription::Oversubscription;
 use super::pageable_copy::PageableCopy;
-use super::pauses::InputPipeline;
 use super::slow_start::SlowStart;
 use super::slow_steps::SlowSteps;
 use super::small_kernels::SmallKernels;

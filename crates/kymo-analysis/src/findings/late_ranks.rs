@@ -15,7 +15,7 @@ use crate::stacks::activity::Activity;
 use crate::stacks::sites::Site;
 use crate::stacks::wait_class::WaitClass;
 use crate::waits::graph::EdgeKind;
-use crate::waits::level::Level;
+use crate::waits::overlap_count::OverlapCount;
 use crate::waits::replay::Treatment;
 
 /// One rank is the straggler if the others wait for it for this share of their waiting.
@@ -58,7 +58,7 @@ pub(super) struct RankLoss {
 fn is_own_time(site: &Site) -> bool {
     let is_ours = matches!(
         site.activity,
-        Some(Activity::Recording | Activity::RuntimeStart)
+        Some(Activity::Recording | Activity::RuntimeLifecycle)
     );
     !is_ours && !site.wait.is_some_and(WaitClass::is_for_device_or_rank)
 }
@@ -68,7 +68,8 @@ impl RankLoss {
         let sites = &scope.model.summary.stacks.sites;
         let ranks = activities(scope);
         let count = ranks.len() as f64;
-        let waiting = Level::of(ranks.values().flat_map(|own| own.waiting.ranges()).copied());
+        let waiting =
+            OverlapCount::of(ranks.values().flat_map(|own| own.waiting.ranges()).copied());
         let share = |time: TimeRange| waiting.mean(time, f64::from) / count;
         let caused = waiting_by_cause(scope, &share);
         let mean_wait_ns: f64 = caused.iter().map(|(_, time_ns)| time_ns).sum();

@@ -7,6 +7,7 @@
 //! To add a kind, write its file, give it a variant of [`FindingKind`], and call it in `ranking.rs`.
 //! The compiler then asks for its words in `kymo-report`.
 
+mod activities;
 mod contention;
 mod exposed_communication;
 mod finding;
@@ -18,7 +19,6 @@ mod kind;
 mod late_ranks;
 mod oversubscription;
 mod pageable_copy;
-mod pauses;
 mod ranking;
 mod slow_start;
 mod slow_steps;
@@ -27,6 +27,7 @@ mod small_messages;
 mod thread_group;
 mod thread_imbalance;
 
+pub use activities::InputPipeline;
 pub use contention::Contention;
 pub use exposed_communication::ExposedCommunication;
 pub use finding::Finding;
@@ -37,7 +38,6 @@ pub use kind::FindingKind;
 pub use late_ranks::LateRanks;
 pub use oversubscription::Oversubscription;
 pub use pageable_copy::PageableCopy;
-pub use pauses::InputPipeline;
 pub(crate) use ranking::{Phases, find};
 pub use slow_start::SlowStart;
 pub use slow_steps::SlowSteps;

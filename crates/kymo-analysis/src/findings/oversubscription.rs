@@ -51,7 +51,7 @@ impl Oversubscription {
             .filter(|(_, ranges)| length(ranges) > longest / 10);
         let threads = Vec::from_iter(waiting.map(|(thread, _)| *thread));
 
-        let mut removed = scope.time_at(|_| false);
+        let mut removed = scope.recording.clone();
         for (thread, mut ranges) in preempted {
             let set = removed.entry(Actor::Thread(thread)).or_default();
             ranges.extend(set.ranges());

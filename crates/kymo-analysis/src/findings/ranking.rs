@@ -8,6 +8,7 @@ use std::mem::discriminant;
 
 use kymo_store::{Category, Dispatch, TimeRange};
 
+use super::activities::{ActivityCost, InputPipeline};
 use super::contention::Contention;
 use super::exposed_communication::ExposedCommunication;
 use super::finding::Finding;
@@ -19,7 +20,6 @@ use super::kind::FindingKind;
 use super::late_ranks::{Pattern, RankLoss};
 use super::oversubscription::Oversubscription;
 use super::pageable_copy::PageableCopy;
-use super::pauses::{InputPipeline, Pause};
 use super::slow_start::SlowStart;
 use super::slow_steps::SlowSteps;
 use super::small_kernels::SmallKernels;
@@ -181,19 +181,17 @@ impl<'a> Ranking<'a> {
 
     /// Looks for the findings that any phase can have. Their costs are judged against `length_ns`.
     fn search(&mut self, scope: &Scope, mut length_ns: f64) {
-        let hot = PathFunctions::of(scope, threshold(length_ns, MIN_SHARE));
+        let steps = self.steps_of(scope).map(Steps::steady_count);
+        let hot = PathFunctions::of(scope, threshold(length_ns, MIN_SHARE), steps);
         length_ns -= hot.probes_ns;
         self.elapsed_ns -= hot.probes_ns;
         let min_ns = threshold(length_ns, MIN_SHARE);
         let mut found = thread_findings(scope, min_ns);
-        found.extend(pause_findings(scope, min_ns));
+        found.extend(activity_findings(scope, min_ns));
         if self.phases.can_compare_ranks {
-            found.extend(rank_findings(scope, min_ns, self.steps_of(scope).is_some()));
+            found.extend(rank_findings(scope, min_ns, steps.is_some()));
         }
-        found.extend(gpu_findings(
-            scope,
-            self.steps_of(scope).map(Steps::steady_count),
-        ));
+        found.extend(gpu_findings(scope, steps));
         self.add(found, scope, length_ns, MIN_SHARE);
 
         // No function runs while its thread waits for a CPU.
@@ -256,26 +254,26 @@ fn thread_findings(scope: &Scope, min_ns: f64) -> Vec<Finding> {
 }
 
 fn compilation(scope: &Scope, min_ns: f64) -> Option<Finding> {
-    let pause = Pause::find(scope, Activity::Compilation, min_ns)?;
+    let cost = ActivityCost::find(scope, Activity::Compilation, min_ns)?;
     Some(Finding::new(
-        pause.cost_ns,
-        pause.culprit,
+        cost.cost_ns,
+        cost.culprit,
         FindingKind::Compilation,
     ))
 }
 
-fn pause_findings(scope: &Scope, min_ns: f64) -> Vec<Finding> {
+fn activity_findings(scope: &Scope, min_ns: f64) -> Vec<Finding> {
     let mut found = Vec::from_iter(compilation(scope, min_ns));
-    if let Some(pause) = Pause::find(scope, Activity::GarbageCollection, min_ns) {
+    if let Some(cost) = ActivityCost::find(scope, Activity::GarbageCollection, min_ns) {
         found.push(Finding::new(
-            pause.cost_ns,
-            pause.culprit,
+            cost.cost_ns,
+            cost.culprit,
             FindingKind::GcPause,
         ));
     }
-    if let Some(pause) = Pause::find(scope, Activity::Loading, min_ns) {
+    if let Some(cost) = ActivityCost::find(scope, Activity::Loading, min_ns) {
         let kind = FindingKind::InputPipeline(InputPipeline::of(scope));
-        found.push(Finding::new(pause.cost_ns, pause.culprit, kind));
+        found.push(Finding::new(cost.cost_ns, cost.culprit, kind));
     }
     found
 }
@@ -368,7 +366,7 @@ fn gpu_findings(scope: &Scope, steps: Option<u64>) -> Vec<Finding> {
             FindingKind::ExposedCommunication(exposed),
         ));
     }
-    if let Some(held) = GpuThrottled::find(summary) {
+    if let Some(held) = GpuThrottled::find(scope) {
         found.push(Finding::new(
             held.cost_ns as f64,
             None,
@@ -390,7 +388,11 @@ fn explains(other: &Finding, hot: &Culprit, scope: &Scope) -> bool {
     let category = scope.model.run.names[function.index()].category;
     match &other.kind {
         // A finding of a GPU that costs half of a kernel's time explains it.
-        _ if Category::KERNELS.contains(&category) => 2.0 * other.cost_ns as f64 >= hot.time_ns,
+        FindingKind::SmallKernels(_) | FindingKind::GpuThrottled(_) | FindingKind::GpuIdle(_)
+            if Category::KERNELS.contains(&category) =>
+        {
+            2.0 * other.cost_ns as f64 >= hot.time_ns
+        }
         FindingKind::Oversubscription(crowd) if crowd.group.threads == 1 => false,
         FindingKind::LockContention(locks) => names(&locks.holder) || names(&other.culprit),
         _ => names(&other.culprit),

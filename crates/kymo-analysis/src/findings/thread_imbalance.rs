@@ -10,10 +10,12 @@ use crate::model::blame::{Blame, Culprit};
 use crate::model::run_model::{Model, PathStay};
 use crate::model::scope::Scope;
 use crate::stacks::activity::Activity;
-use crate::waits::teams::Team;
+use crate::waits::teams::{Team, Workload};
 
 /// Code is shared if the other members have at least one part in this many of a thread's time in it.
 const SHARED_PART: u64 = 20;
+/// A team matters in a phase if it works for this share of it.
+const MIN_WORK_SHARE: f64 = 0.05;
 
 /// Threads that wait for the slowest among them.
 #[derive(Debug)]
@@ -58,14 +60,8 @@ fn team_for(thread: ThreadId, model: &Model) -> Option<usize> {
     let teams = || model.teams.iter().enumerate();
     let own = teams().find(|(_, team)| team.members.binary_search(&thread).is_ok());
     let rank = model.run.process_of(thread).rank;
-    let work = |team: &Team| {
-        team.members
-            .iter()
-            .map(|id| model.workloads[id.index()].total.0)
-            .sum::<u64>()
-    };
     let of_rank = teams().filter(|(_, team)| model.run.process_of(team.members[0]).rank == rank);
-    let (index, _) = own.or_else(|| of_rank.max_by_key(|(_, team)| work(team)))?;
+    let (index, _) = own.or_else(|| of_rank.max_by_key(|(_, team)| team.workload.total))?;
     Some(index)
 }
 
@@ -73,14 +69,11 @@ fn is_shared_code(stay: &PathStay, team: &Team, model: &Model) -> bool {
     let Some(function) = model.site(stay.site).innermost else {
         return true;
     };
-    let time_of = |thread: &ThreadId| {
-        let times = &model.workloads[thread.index()].by_function;
-        times.get(&function).map_or(0, |time| time.0)
-    };
-    let own = time_of(&stay.thread);
-    let others = team.members.iter().filter(|member| **member != stay.thread);
+    let time_in =
+        |workload: &Workload| workload.by_function.get(&function).map_or(0, |time| time.0);
+    let own = time_in(&model.workloads[stay.thread.index()]);
     let is_member = team.members.binary_search(&stay.thread).is_ok();
-    is_member && own > 0 && others.map(time_of).sum::<u64>() * SHARED_PART >= own
+    is_member && own > 0 && (time_in(&team.workload) - own) * SHARED_PART >= own
 }
 
 impl TeamLosses {
@@ -89,7 +82,6 @@ impl TeamLosses {
         let model = scope.model;
         let mut blames = vec![(Blame::default(), Blame::default()); model.teams.len()];
         let mut teams = rustc_hash::FxHashMap::default();
-        let mut shared = rustc_hash::FxHashMap::default();
         for stay in scope.path_stays() {
             let site = model.site(stay.site);
             let is_fixed = site.activity.is_some_and(Activity::is_fixed_cost);
@@ -104,10 +96,7 @@ impl TeamLosses {
                 continue;
             }
             let team = &model.teams[index];
-            let key = (stay.thread, site.innermost);
-            let is_shared = *shared
-                .entry(key)
-                .or_insert_with(|| is_shared_code(&stay, team, model));
+            let is_shared = is_shared_code(&stay, team, model);
             let (uneven, serial) = &mut blames[index];
             let blame = if is_shared { uneven } else { serial };
             blame.add(
@@ -120,6 +109,12 @@ impl TeamLosses {
         let teams = model.teams.iter().zip(&blames);
         let (team, (uneven, serial)) = teams.max_by(|a, b| total(a.1).total_cmp(&total(b.1)))?;
 
+        // A pool that works only in another phase, such as the start-up, could take no share here.
+        let is_member = |thread: ThreadId| team.members.binary_search(&thread).is_ok();
+        let works_here = scope.running_blame(|thread, site| is_member(thread) && site.is_work());
+        if works_here.total() < scope.length_ns() * MIN_WORK_SHARE {
+            return None;
+        }
         let work = team
             .members
             .iter()

@@ -13,6 +13,9 @@ use crate::waits::graph::{Actor, Track, Wait, WaitGraph};
 use crate::waits::replay::{self, Repair, Treatment};
 use crate::waits::walk::Segment;
 
+/// The sampler may skip this many samples in a row, as it does where Python is slow to read.
+const MAX_SKIPPED_SAMPLES: u64 = 32;
+
 /// The times of each thread that a repair cuts out.
 pub type Removed = FxHashMap<Actor, TimeRangeSet>;
 
@@ -33,7 +36,7 @@ pub struct Scope<'a> {
     /// How much longer the recording has made the range, going by the samples in its own code.
     pub recording_ns: f64,
     /// The times that those samples stand for.
-    recording: Removed,
+    pub recording: Removed,
 }
 
 impl<'a> Scope<'a> {
@@ -47,7 +50,7 @@ impl<'a> Scope<'a> {
         };
         let covered_ns: u64 = scope.graphs().map(|(_, part)| scope.seen_ns(part)).sum();
         scope.scale = scope.seen_ns(range) as f64 / covered_ns.max(1) as f64;
-        scope.recording = scope.time_at(is_recording);
+        scope.recording = scope.time_at_or_recording(is_recording);
         if !scope.recording.is_empty() {
             scope.recording_ns = scope.gain(&scope.recording, &keep_waits);
         }
@@ -131,25 +134,22 @@ impl<'a> Scope<'a> {
     }
 
     /// The times that threads spent at the sites that pass `test`, or in the recording's own code.
-    pub fn time_at(&self, test: impl Fn(&Site) -> bool) -> Removed {
-        let mut by_thread = FxHashMap::<Actor, Vec<TimeRange>>::default();
-        for (thread, stay) in self.all_stays() {
+    pub fn time_at_or_recording(&self, test: impl Fn(&Site) -> bool) -> Removed {
+        let stacks = &self.model.summary.stacks;
+        let is_chosen = |stay: &Stay| {
             let site = self.model.site(stay.site);
-            if test(site) || is_recording(site) {
-                let ranges = by_thread.entry(Actor::Thread(thread)).or_default();
-                // A sample stands for the time around it, or for what follows that of the last.
-                let mut from = stay.time;
-                if stay.kind != StayKind::Asleep {
-                    let earliest = ranges.last().map_or(Nanos::ZERO, |last| last.to);
-                    from = from.saturating_sub(stay.weight / 2).max(earliest);
-                }
-                let to = from.saturating_add(stay.weight);
-                ranges.push(TimeRange { from, to });
+            test(site) || is_recording(site)
+        };
+        let mut removed = Removed::default();
+        for thread in ThreadId::all(stacks.threads.len()) {
+            let stays = stacks.stays(thread, self.range);
+            let visits = stays.chunk_by(|a, b| is_chosen(a) == is_chosen(b) && are_in_a_row(a, b));
+            let ranges = times_of(visits.filter(|visit| is_chosen(&visit[0])));
+            if !ranges.is_empty() {
+                removed.insert(Actor::Thread(thread), TimeRangeSet::new(ranges));
             }
         }
-        let sets = by_thread.into_iter();
-        sets.map(|(actor, ranges)| (actor, TimeRangeSet::new(ranges)))
-            .collect()
+        removed
     }
 
     /// How much sooner the range would end with other waits.
@@ -238,4 +238,25 @@ impl<'a> Scope<'a> {
         let inferred: Nanos = inferred.map(|segment| segment.time.length()).sum();
         !self.model.summary.intervals.is_whole() || inferred > self.range.length() / 10
     }
+}
+
+/// Whether two samples are so near that the thread has not slept in between.
+fn are_in_a_row(earlier: &Stay, later: &Stay) -> bool {
+    let are_samples = earlier.kind == StayKind::Running && later.kind == StayKind::Running;
+    are_samples && later.time - earlier.time <= earlier.weight * MAX_SKIPPED_SAMPLES
+}
+
+/// The time that each of `visits` stands for: as much as its weight, around its middle.
+fn times_of<'s>(visits: impl Iterator<Item = &'s [Stay]>) -> Vec<TimeRange> {
+    let mut ranges: Vec<TimeRange> = Vec::new();
+    for visit in visits {
+        let weight: Nanos = visit.iter().map(|stay| stay.weight).sum();
+        let (start, end) = (visit[0].time, visit[visit.len() - 1].range().to);
+        let middle = start + (end - start) / 2;
+        let earliest = ranges.last().map_or(Nanos::ZERO, |last| last.to);
+        let from = middle.saturating_sub(weight / 2).max(earliest);
+        let to = from.saturating_add(weight);
+        ranges.push(TimeRange { from, to });
+    }
+    ranges
 }

@@ -77,16 +77,21 @@ fn length(set: &TimeRangeSet) -> Nanos {
 /// The range of `scope` up to the moment at which the last rank calls `MPI_Finalize`.
 fn until_finalize(scope: &Scope) -> TimeRange {
     let run = scope.model.run;
-    let mut range = scope.range;
+    let mut last_call = None;
     for rendezvous in scope.graphs().flat_map(|(graph, _)| &graph.rendezvous) {
         if let Some(CollectiveName::Call(name)) = rendezvous.collective.map(|one| one.name)
             && run.text(name) == "MPI_Finalize"
             && let Some(last) = rendezvous.arrivals.last()
         {
-            range.to = last.time.clamp(range.from, range.to);
+            last_call = last_call.max(Some(last.time));
         }
     }
-    range
+    // A run may hold several jobs, one after another.
+    let to = last_call.filter(|time| scope.range.contains(*time));
+    TimeRange {
+        to: to.unwrap_or(scope.range.to),
+        ..scope.range
+    }
 }
 
 /// How long each rank took to start MPI or OpenSHMEM, if `scope` includes that.

@@ -45,8 +45,8 @@ pub enum Activity {
     Compilation,
     /// Making a batch of input, or waiting for one.
     Loading,
-    /// The start of MPI or of a GPU's runtime.
-    RuntimeStart,
+    /// The start of MPI or of a GPU's runtime, or the end of Python's.
+    RuntimeLifecycle,
     /// A call that reads, writes or syncs a file.
     FileIo,
 }
@@ -67,7 +67,7 @@ impl Activity {
         } else if starts_with_any(file_name(module), &["libcupti", "librocprofiler-sdk"]) {
             Some(Self::Recording)
         } else if RUNTIME_STARTS.contains(&public_name) {
-            Some(Self::RuntimeStart)
+            Some(Self::RuntimeLifecycle)
         } else if function == "nvrtcCompileProgram" {
             Some(Self::Compilation)
         } else if FILE_CALLS.contains(&public_name.trim_start_matches("libc_"))
@@ -105,7 +105,7 @@ impl Activity {
 
     /// Whether every job of its kind pays for this once, however long it runs.
     pub fn is_fixed_cost(self) -> bool {
-        matches!(self, Self::Import | Self::RuntimeStart)
+        matches!(self, Self::Import | Self::RuntimeLifecycle)
     }
 }
 

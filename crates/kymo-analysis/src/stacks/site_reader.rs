@@ -6,7 +6,7 @@ use kymo_store::{Frame, FrameKind, Location, Run, Stack, file_name};
 use super::activity::{AGENT_MARKER, Activity};
 use super::owner::{CodeOwner, starts_with_any};
 use super::sites::{Site, SiteId, Sites, SourceLine};
-use super::wait_class::{NameClasses, OPENMP_LIBRARIES, TASK_RUNNERS, WaitClass};
+use super::wait_class::{NameClasses, OPENMP_LIBRARIES, POOL_LOOPS, TASK_RUNNERS, WaitClass};
 
 /// Python's names for code that the user sees as a part of the function around it.
 const ANONYMOUS: [&str; 4] = ["<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>"];
@@ -68,6 +68,17 @@ impl<'a> SiteReader<'a> {
         }
         if starts_with_any(file_name(self.run.text(leaf.module)), &OPENMP_LIBRARIES) {
             site.wait = site.wait.or(Some(WaitClass::Barrier));
+        }
+        // A pool's loop calls the work, and spins in itself until there is some.
+        if site
+            .innermost
+            .is_some_and(|name| POOL_LOOPS.contains(&self.run.plain(name)))
+        {
+            site.wait = site.wait.or(Some(WaitClass::Signal));
+        }
+        // A collection below none of the program's frames is the interpreter's own, as it shuts down.
+        if site.activity == Some(Activity::GarbageCollection) && site.frame.is_none() {
+            site.activity = Some(Activity::RuntimeLifecycle);
         }
         KnownSite {
             id: self.sites.add(site),

@@ -83,6 +83,8 @@ const METHODS: [(WaitClass, &[&str]); 4] = [
 
 /// The functions through which OpenMP's runtimes run tasks while they wait. Below them is work.
 pub const TASK_RUNNERS: [&str; 2] = ["gomp_barrier_handle_tasks", "__kmp_invoke_"];
+/// The main loops of thread pools that spin before they sleep. This one is OpenBLAS's.
+pub const POOL_LOOPS: [&str; 1] = ["blas_thread_server"];
 /// These libraries are mostly stripped, and spend little time on anything but barriers.
 pub const OPENMP_LIBRARIES: [&str; 3] = ["libgomp", "libomp.", "libiomp5"];
 /// The starts of the names of the calls of MPI and OpenSHMEM that wait for no other rank's work. The

@@ -147,9 +147,11 @@ fn count_alone(_: &Event) -> u64 {
     1
 }
 
-/// A hash under which two steps are alike if they launch as many graphs.
+/// A hash under which two steps are alike if they launch as many graphs, and wait as often.
 fn landmarks_alone(event: &Event) -> u64 {
-    u64::from(event.landmark == Some(Landmark::GraphLaunch))
+    event
+        .landmark
+        .map_or(0, |landmark| 1 << (20 * landmark as u64))
 }
 
 /// The most telling kind of landmark that repeats. A step must contain one: without that, the
@@ -318,7 +320,7 @@ mod tests {
 
     use super::*;
 
-    /// Counts the steps of a sequence of letters. `S` is a synchronisation and `O` an optimizer's
+    /// Counts the steps of a sequence of letters. `S` is a synchronisation, `G` a graph's launch and `O` an optimizer's
     /// kernel. A dot is a long pause.
     fn steps(sequence: &str) -> Option<usize> {
         let mut time = 0;
@@ -333,6 +335,7 @@ mod tests {
                 details: kind,
                 landmark: match letter {
                     'S' => Some(Landmark::Synchronisation),
+                    'G' => Some(Landmark::GraphLaunch),
                     'O' => Some(Landmark::Optimizer),
                     _ => None,
                 },
@@ -352,6 +355,11 @@ mod tests {
     fn tokens_are_steps_although_their_kernels_change() {
         let token = |index: usize| format!("e{}hS", ["ab", "ac", "ad"][index % 3]);
         assert_eq!(steps(&String::from_iter((0..30usize).map(token))), Some(30));
+    }
+
+    #[test]
+    fn several_graphs_before_one_synchronisation_are_one_step() {
+        assert_eq!(steps(&"GaGbGcS".repeat(10)), Some(10));
     }
 
     #[test]

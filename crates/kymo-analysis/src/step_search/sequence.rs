@@ -140,25 +140,25 @@ impl Sequence {
         }
     }
 
-    /// Whether the events before the first end and after the last make up one more step between
-    /// them. If not, the first end is that of the set-up, which often makes the same calls.
+    /// Whether the first end is that of a real step. It is if the events before it and those after the
+    /// last end add up to a full step. If not, it belongs to the set-up, which often makes the same calls.
     fn is_first_step_whole(&self, ends: &[usize]) -> bool {
         let events = &self.events;
         let is_same = |pair: &(&Event, &Event)| pair.0.kind == pair.1.kind;
         let (first, second) = (ends[0], ends[1]);
         let backwards = |end: usize| events[..=end].iter().rev();
-        let head = backwards(first).zip(backwards(second)).take_while(is_same);
-        // The next step shows what follows an end, also where the last is not in sight yet.
+        let matching_before = backwards(first).zip(backwards(second)).take_while(is_same);
         let (before_last, last) = (ends[ends.len() - 2], ends[ends.len() - 1]);
         let forwards = |end: usize| events[end + 1..].iter();
-        let tail = forwards(last)
+        let matching_after = forwards(last)
             .zip(forwards(before_last))
             .take_while(is_same);
+        // In a full block, the last end is not in sight yet.
         let is_cut_off = events.len() >= BLOCK;
-        let head = head.count();
+        let matching_before = matching_before.count();
         match is_cut_off {
-            true => head > first || head >= second - first,
-            false => head + tail.count() >= second - first,
+            true => matching_before > first || matching_before >= second - first,
+            false => matching_before + matching_after.count() >= second - first,
         }
     }
 }

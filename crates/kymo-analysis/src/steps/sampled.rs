@@ -66,6 +66,14 @@ fn samples_in(stay: &Stay) -> usize {
 
 /// The steps of `thread`, if its stacks repeat.
 pub fn find(run: &Run, timeline: &StackTimeline, thread: ThreadId) -> Option<StepMarks> {
+    // A pause of the recording cannot be told from steps whose samples are missing.
+    if run
+        .windows
+        .as_ref()
+        .is_some_and(|windows| windows.len() > 1)
+    {
+        return None;
+    }
     let sites = &timeline.sites;
     let mut stays = Vec::from_iter(timeline.stays(thread, TimeRange::ALL));
     stays.retain(|stay| {

@@ -16,9 +16,25 @@ use crate::aggregate::accumulators::Summary;
 use crate::aggregate::interval::{Call, Content, Interval, StreamWork};
 use crate::stacks::wait_class::WaitClass;
 
+/// A recording with more pauses than this has graphs that reach across them.
+const MAX_RECORDED_WINDOWS: usize = 64;
+
 /// The graphs of the time that `summary` covers, in order.
 pub fn graphs(run: &Run, summary: &Summary) -> Vec<WaitGraph> {
-    let windows = summary.intervals.stretches(summary.extent(run));
+    let mut windows = summary.intervals.stretches(summary.extent(run));
+    // Ranks miss different calls in a pause of the recording, so each side of it is matched by itself.
+    if let Some(recorded) = run
+        .windows
+        .clone()
+        .filter(|all| all.len() <= MAX_RECORDED_WINDOWS)
+    {
+        let recorded = TimeRangeSet::new(recorded);
+        windows = windows
+            .iter()
+            .flat_map(|one| recorded.pieces(*one))
+            .collect();
+        windows.retain(|window| window.from < window.to);
+    }
     let mut by_window = vec![Vec::new(); windows.len()];
     for interval in &summary.intervals.all {
         let first = windows.partition_point(|window| window.to <= interval.start);
@@ -32,7 +48,7 @@ pub fn graphs(run: &Run, summary: &Summary) -> Vec<WaitGraph> {
     let are_numbers_common = summary.is_from_the_start(run) && run.windows.is_none();
     let build = |(window, intervals): (TimeRange, Vec<&Interval>)| {
         let mut builder = Builder::new(window);
-        builder.add_tracks(run, &intervals);
+        builder.add_tracks(run, summary, &intervals);
         let mut graph = builder.graph;
         graph.order = order_of(&graph);
         stream_edges::add(&mut graph, run, &builder.work);
@@ -41,6 +57,14 @@ pub fn graphs(run: &Run, summary: &Summary) -> Vec<WaitGraph> {
         graph
     };
     windows.into_iter().zip(by_window).map(build).collect()
+}
+
+/// When a thread whose end was not recorded was last seen. It must not seem to work from then on.
+fn last_seen(id: ThreadId, run: &Run, summary: &Summary) -> Option<Nanos> {
+    let totals = &summary.profile.threads[id.index()];
+    let seen = Nanos(totals.running_ns + totals.preempted_ns + totals.blocked_ns);
+    let is_all_seen = run.windows.is_none() && summary.is_from_the_start(run);
+    (is_all_seen && !seen.is_zero()).then(|| run.threads[id.index()].start.saturating_add(seen))
 }
 
 fn order_of(graph: &WaitGraph) -> Vec<WaitId> {
@@ -84,7 +108,7 @@ impl Builder {
         }
     }
 
-    fn add_tracks(&mut self, run: &Run, intervals: &[&Interval]) {
+    fn add_tracks(&mut self, run: &Run, summary: &Summary, intervals: &[&Interval]) {
         let window = self.graph.window;
         let mut threads = FxHashMap::<ThreadId, ThreadIntervals>::default();
         let mut streams = BTreeMap::<_, Vec<_>>::new();
@@ -115,6 +139,7 @@ impl Builder {
         }
         for (id, thread) in ThreadId::enumerate(&run.threads) {
             let end = thread.end.or(run.process_of(id).end);
+            let end = end.or_else(|| last_seen(id, run, summary));
             let life = TimeRange {
                 from: thread.start,
                 to: end.unwrap_or(Nanos::MAX),

@@ -11,7 +11,7 @@
 
 pub mod build;
 pub mod graph;
-pub mod level;
+pub mod overlap_count;
 mod rank_edges;
 pub mod replay;
 mod stream_edges;

@@ -9,7 +9,7 @@ use kymo_store::{NameId, Nanos, ProcessId, Run, ThreadId, TimeRange};
 use rustc_hash::FxHashMap;
 
 use super::graph::{Actor, EdgeKind, Track, Wait, WaitGraph};
-use super::level::Level;
+use super::overlap_count::OverlapCount;
 use crate::aggregate::accumulators::stack_timeline::{StackTimeline, Stay, StayKind};
 use crate::stacks::activity::Activity;
 use crate::stacks::wait_class::WaitClass;
@@ -54,37 +54,39 @@ pub fn workloads(timeline: &StackTimeline) -> Vec<Workload> {
 
 /// What threads of one team have in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Trait<'a> {
+enum GroupKey<'a> {
     Function(NameId),
     Barriers(ProcessId),
     /// Being a process of this program, as the compilers of a build are.
     Program(&'a str),
 }
 
-fn traits<'a>(thread: ThreadId, workload: &Workload, run: &'a Run) -> Vec<Trait<'a>> {
+fn keys<'a>(thread: ThreadId, workload: &Workload, run: &'a Run) -> Vec<GroupKey<'a>> {
     let top = workload.by_function.values().max().copied();
-    let mut traits = Vec::new();
+    let mut keys = Vec::new();
     for (&function, &time) in &workload.by_function {
         if Some(time * MAIN_FUNCTION_PART) >= top {
-            traits.push(Trait::Function(function));
+            keys.push(GroupKey::Function(function));
         }
     }
     let own = &run.threads[thread.index()];
     if workload.meets_barriers {
-        traits.push(Trait::Barriers(own.process));
+        keys.push(GroupKey::Barriers(own.process));
     }
     let name = &run.process_of(thread).name;
     if run.is_main(own) && *name != run.processes[0].name {
-        traits.push(Trait::Program(name));
+        keys.push(GroupKey::Program(name));
     }
-    traits
+    keys
 }
 
 /// Threads that share a job.
 pub struct Team {
     pub members: Vec<ThreadId>,
+    /// The work of all members together.
+    pub workload: Workload,
     /// How many members have something to do, over time.
-    pub busy: Level,
+    pub busy: OverlapCount,
     /// How many could work at once: as many as ever have, or else as there are CPUs.
     pub capacity: u32,
 }
@@ -134,7 +136,7 @@ impl Team {
             from: graphs.first()?.window.from,
             to: graphs.last()?.window.to,
         };
-        let running = Level::of(running);
+        let running = OverlapCount::of(running);
         let share = |least: u32| running.mean(whole, |count| f64::from(count >= least));
         let first = &run.processes[process.index()];
         let host_cpus = run.hosts.get(first.host).and_then(|host| host.cpus);
@@ -143,7 +145,7 @@ impl Team {
         } else {
             host_cpus.or(first.cpus)
         };
-        let busy = Level::of(busy);
+        let busy = OverlapCount::of(busy);
         let capacity = busy.peak().min(cpus.unwrap_or(u32::MAX));
         // However little the lighter members have to do, they do it beside the others.
         let mut work = Vec::from_iter(members.iter().map(|id| workloads[id.index()].total));
@@ -151,7 +153,15 @@ impl Team {
         let light_ns = work[..work.len() / 2].iter().sum::<Nanos>().as_f64();
         let overlap_ns = share(2) * whole.length().as_f64();
         let works_together = share(2) * MIN_OVERLAP_PART > share(1) || overlap_ns > light_ns / 2.0;
+        let mut workload = Workload::default();
+        for own in members.iter().map(|id| &workloads[id.index()]) {
+            workload.total += own.total;
+            for (function, time) in &own.by_function {
+                *workload.by_function.entry(*function).or_default() += *time;
+            }
+        }
         (capacity > 1 && works_together).then_some(Self {
+            workload,
             members,
             busy,
             capacity,
@@ -175,12 +185,12 @@ pub fn teams(run: &Run, workloads: &[Workload], graphs: &[WaitGraph]) -> Vec<Tea
         }
         index
     };
-    let mut first_with_trait = FxHashMap::default();
+    let mut first_with_key = FxHashMap::default();
     for (thread, workload) in ThreadId::enumerate(workloads) {
         let process = run.process_of(thread);
-        for common in traits(thread, workload, run) {
+        for common in keys(thread, workload, run) {
             let key = (process.job, process.rank, common);
-            let first = *first_with_trait.entry(key).or_insert(thread.index());
+            let first = *first_with_key.entry(key).or_insert(thread.index());
             let own = leader_of(&mut leaders, thread.index());
             leaders[own] = leader_of(&mut leaders, first);
         }

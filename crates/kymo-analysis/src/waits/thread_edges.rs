@@ -18,7 +18,7 @@ use crate::stacks::wait_class::WaitClass;
 const END_SLACK: Nanos = Nanos::from_millis(5);
 /// A thread that hands over stops within this time, and within a tenth of the wait if that is more.
 const MIN_HANDOVER_SLACK: Nanos = Nanos::from_micros(100);
-/// Only so many of the threads that have last begun to work are asked whether they have ended a wait.
+/// Only so many of the threads that have last worked or ended are asked whether they have ended a wait.
 const MAX_CANDIDATES: usize = 256;
 
 /// How the threads and processes of a run are related.
@@ -78,7 +78,7 @@ impl Family {
 
 /// A time in which a thread worked without waiting.
 #[derive(Clone, Copy)]
-struct Stretch {
+struct WorkInterval {
     time: TimeRange,
     track: TrackId,
     process: ProcessId,
@@ -86,14 +86,14 @@ struct Stretch {
 
 /// The threads that can wake each other: those of one rank, or of a program without ranks.
 #[derive(Default)]
-struct Neighbourhood {
-    /// The stretches that have not begun yet, the earliest last.
-    coming: Vec<Stretch>,
-    /// The last stretch of each thread that works, or has just stopped.
-    recent: Vec<Stretch>,
+struct WakerCandidates {
+    /// The intervals that have not begun yet, the earliest last.
+    coming: Vec<WorkInterval>,
+    /// The last interval of each thread that works, or has just stopped.
+    recent: Vec<WorkInterval>,
 }
 
-impl Neighbourhood {
+impl WakerCandidates {
     fn advance_to(&mut self, time: Nanos) {
         while let Some(next) = self.coming.pop_if(|next| next.time.from < time) {
             self.recent.retain(|earlier| {
@@ -112,19 +112,19 @@ pub fn add(graph: &mut WaitGraph, run: &Run, family: &Family) {
         let process = &run.processes[process.index()];
         (process.host, process.job, process.rank)
     };
-    let mut neighbourhoods = BTreeMap::<_, Neighbourhood>::new();
+    let mut by_rank = BTreeMap::<_, WakerCandidates>::new();
     let mut ends = FxHashMap::<ProcessId, Vec<Point>>::default();
     for (track, own) in (0..).zip(&graph.tracks) {
         let Actor::Thread(thread) = own.actor else {
             continue;
         };
         let process = own.actor.process(run);
-        let coming = &mut neighbourhoods.entry(key(process)).or_default().coming;
+        let coming = &mut by_rank.entry(key(process)).or_default().coming;
         if family.is_recording[thread.index()] {
             continue;
         }
         let work = own.work(graph.window.from).into_iter();
-        coming.extend(work.map(|time| Stretch {
+        coming.extend(work.map(|time| WorkInterval {
             time,
             track,
             process,
@@ -136,9 +136,9 @@ pub fn add(graph: &mut WaitGraph, run: &Run, family: &Family) {
             ends.entry(owner).or_default().push(Point { time, track });
         }
     }
-    for neighbourhood in neighbourhoods.values_mut() {
-        let coming = &mut neighbourhood.coming;
-        coming.sort_by_key(|stretch| std::cmp::Reverse(stretch.time.from));
+    for candidates in by_rank.values_mut() {
+        let coming = &mut candidates.coming;
+        coming.sort_by_key(|interval| std::cmp::Reverse(interval.time.from));
     }
     ends.values_mut().for_each(|points| points.sort_unstable());
 
@@ -155,11 +155,11 @@ pub fn add(graph: &mut WaitGraph, run: &Run, family: &Family) {
         if link_to_ends(graph, id, ends.get(&process).map_or(&[], |points| points)) {
             continue;
         }
-        let Some(neighbours) = neighbourhoods.get_mut(&key(process)) else {
+        let Some(candidates) = by_rank.get_mut(&key(process)) else {
             continue;
         };
-        neighbours.advance_to(wait.time.to);
-        let others = neighbours.recent.iter().filter(|one| one.track != id.track);
+        candidates.advance_to(wait.time.to);
+        let others = candidates.recent.iter().filter(|one| one.track != id.track);
         let edge = match wait.class {
             WaitClass::Start => family
                 .owner_of(thread, run)
@@ -183,7 +183,8 @@ fn link_to_ends(graph: &mut WaitGraph, id: WaitId, ends: &[Point]) -> bool {
         _ => return false,
     };
     let after = |moment: Nanos| ends.partition_point(|end| end.time < moment);
-    let mut causes = ends[after(time.from)..after(time.to)].to_vec();
+    let during = &ends[after(time.from)..after(time.to)];
+    let mut causes = during[during.len().saturating_sub(MAX_CANDIDATES)..].to_vec();
     let distance = |end: &Point| end.time.abs_diff(time.to);
     // An end may be recorded a little after the waking.
     if let Some(next) = ends.get(after(time.to))
@@ -220,7 +221,7 @@ fn creator<'a>(
     family: &Family,
     owner: ProcessId,
     wait: &Wait,
-    others: impl Iterator<Item = &'a Stretch>,
+    others: impl Iterator<Item = &'a WorkInterval>,
 ) -> Option<Edge> {
     let main = family.mains[owner.index()].map(Actor::Thread);
     let main = main.and_then(|actor| graph.track_ids.get(&actor)).copied();
@@ -238,7 +239,7 @@ fn waker<'a>(
     wait: &Wait,
     process: ProcessId,
     window: TimeRange,
-    others: impl Iterator<Item = &'a Stretch>,
+    others: impl Iterator<Item = &'a WorkInterval>,
 ) -> Option<Edge> {
     let (end, length) = (wait.time.to, wait.time.length());
     let mut slack = (length / 10).clamp(MIN_HANDOVER_SLACK, END_SLACK);
@@ -251,16 +252,22 @@ fn waker<'a>(
         let is_sibling = other.process == process;
         let has_stopped = other.time.to < window.to && other.time.to.abs_diff(end) <= slack;
         let has_worked = overlap > length / 4;
-        let (is_possible, is_handover) = match wait.class {
+        let is_possible = match wait.class {
             // Taking a free lock takes time too, and looks like a spin.
-            WaitClass::Lock if wait.is_spin => (is_sibling && has_worked, false),
-            WaitClass::Lock | WaitClass::Gil | WaitClass::Barrier => (is_sibling, false),
-            WaitClass::Signal => (is_sibling || has_worked || has_stopped, has_stopped),
-            WaitClass::TimedSignal => (has_stopped || (is_sibling && has_worked), has_stopped),
-            WaitClass::Join => (has_worked, false),
-            WaitClass::Input => (has_stopped || (!is_sibling && has_worked), has_stopped),
-            _ => (false, false),
+            WaitClass::Lock if wait.is_spin => is_sibling && has_worked,
+            WaitClass::Lock | WaitClass::Gil | WaitClass::Barrier => is_sibling,
+            WaitClass::Signal => is_sibling || has_worked || has_stopped,
+            WaitClass::TimedSignal => has_stopped || (is_sibling && has_worked),
+            WaitClass::Join => has_worked,
+            WaitClass::Input => has_stopped || (!is_sibling && has_worked),
+            _ => false,
         };
+        // A thread that releases a lock or a barrier goes on working, so its stop says nothing there.
+        let is_message = matches!(
+            wait.class,
+            WaitClass::Signal | WaitClass::TimedSignal | WaitClass::Input
+        );
+        let is_handover = is_message && has_stopped;
         let likelihood = (is_handover, is_sibling, overlap);
         if is_possible && best.as_ref().is_none_or(|(most, _)| likelihood > *most) {
             let kind = if is_handover {

@@ -13,8 +13,8 @@ use crate::stacks::wait_class::WaitClass;
 /// Tracks may seem to wait for each other. After this many handovers at one instant, the wait is
 /// taken as the last one's own.
 const MAX_HANDOVERS_AT_ONCE: u32 = 8;
-/// A thread that works for under one part in this many of its life only serves others.
-const SERVANT_PART: u64 = 20;
+/// A thread that works for under one part in this many of its life is mostly idle.
+const IDLE_PART: u64 = 20;
 
 /// A stretch of the critical path that lies on one thread or stream.
 #[derive(Clone, Copy, Debug)]
@@ -94,7 +94,7 @@ fn walk_from(graph: &WaitGraph, root: TrackId) -> Vec<Segment> {
         time: graph.track(root).end,
         is_inferred: false,
         handovers_at_once: 0,
-        left: None,
+        last_followed: None,
         work: Vec::from_iter(graph.tracks.iter().map(|one| work_of(one, graph.window))),
     };
     while walk.time > graph.window.from {
@@ -117,8 +117,8 @@ struct Walk<'a> {
     /// Whether the walk came to its track by an inferred edge.
     is_inferred: bool,
     handovers_at_once: u32,
-    /// The wait that the walk has last left for its cause, and the track of that wait.
-    left: Option<(TrackId, &'a Wait)>,
+    /// The wait of a working track that the walk has last left for its cause, and that track.
+    last_followed: Option<(TrackId, &'a Wait)>,
     /// The time in which each track works.
     work: Vec<Nanos>,
 }
@@ -141,6 +141,12 @@ impl<'a> Walk<'a> {
         }
     }
 
+    fn is_mostly_idle(&self) -> bool {
+        let track = self.graph.track(self.track);
+        let life = track.end - self.graph.window.from;
+        track.actor.thread().is_some() && self.work[self.track as usize] < life / IDLE_PART
+    }
+
     /// Goes back to the current track's `wait`, and on to whoever was late for it.
     fn pass_wait(&mut self, wait: &'a Wait, root: TrackId) {
         self.go_back_to(wait.time.to, None);
@@ -151,24 +157,26 @@ impl<'a> Walk<'a> {
             && self.handovers_at_once < MAX_HANDOVERS_AT_ONCE
         {
             self.go_back_to(lateness.to, Some(wait));
-            self.left = Some((self.track, wait));
+            if !self.is_mostly_idle() || self.last_followed.is_none() {
+                self.last_followed = Some((self.track, wait));
+            }
             self.track = edge.cause.track;
             self.is_inferred = edge.kind.is_inferred();
             self.handovers_at_once += 1;
             return;
         }
         // A helper that has only happened to wake was not waited for, so its sleep holds nobody up.
-        let life = self.graph.track(self.track).end - self.graph.window.from;
-        let is_servant = self.work[self.track as usize] < life / SERVANT_PART;
-        if let Some((track, earlier)) = self.left.take()
-            && is_servant
+        if let Some((track, earlier)) = self.last_followed
+            && self.is_mostly_idle()
             && wait.time.from < earlier.time.from
             && wait.class != WaitClass::Start
         {
             self.track = track;
+            self.last_followed = None;
             self.go_back_to(earlier.time.from, Some(earlier));
             return;
         }
+        // Where a track's creator is unknown, the path goes on where it began.
         if wait.class == WaitClass::Start && wait.edge.is_none() && self.track != root {
             self.track = root;
             self.handovers_at_once += 1;

@@ -14,7 +14,7 @@ use crate::step_search::sequence::Sequence;
 
 /// The ranks of a job take the same steps, so only this many processes are followed at once.
 const MAX_PROCESSES: usize = 4;
-const MAX_RANGES: usize = 64;
+const MAX_RANGES: usize = 256;
 /// Ranks after the first keep few ends, so that a large job's summaries stay small.
 const ENDS_OF_LATER_RANKS: usize = 256;
 const OPTIMIZER_KERNELS: [&str; 4] = ["multi_tensor_apply", "Adam", "adam", "sgd"];
@@ -61,7 +61,7 @@ fn role_of(category: Category, name: &str) -> Role {
 fn is_called_a_step(name: &str) -> bool {
     let name = name.to_lowercase();
     let mut words = name.split(|character: char| !character.is_alphabetic());
-    words.any(|word| STEP_WORDS.iter().any(|step| word.ends_with(step)))
+    words.any(|word| STEP_WORDS.contains(&word) || word.ends_with("step"))
 }
 
 /// Hashes of what the notes of a call say.
@@ -102,9 +102,15 @@ impl StepFinder<'_> {
             .run
             .text(region.name)
             .trim_end_matches(char::is_numeric);
-        let has_room = self.ranges.len() < MAX_RANGES || self.ranges.contains_key(&(thread, stem));
-        if !has_room || !ended.is_outermost || !ended.is_long() {
+        if !ended.is_outermost || !ended.is_long() {
             return;
+        }
+        if self.ranges.len() >= MAX_RANGES && !self.ranges.contains_key(&(thread, stem)) {
+            // The ranges of the start-up occur once, and must not keep the loop's out.
+            self.ranges.retain(|_, series| series.marks.count > 1);
+            if self.ranges.len() >= MAX_RANGES {
+                return;
+            }
         }
         let process = self.run.threads[thread.index()].process;
         let series = self.ranges.entry((thread, stem)).or_insert(RangeSeries {
@@ -230,5 +236,20 @@ impl<'a> Accumulator<'a> for StepFinder<'a> {
             }
             into.push(marks);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_called_a_step;
+
+    #[test]
+    fn only_a_whole_word_makes_a_range_a_step() {
+        assert!(
+            ["ProfilerStep#", "train_iter", "Batch "]
+                .into_iter()
+                .all(is_called_a_step)
+        );
+        assert!(!is_called_a_step("checkpoint_writer"));
     }
 }

@@ -106,3 +106,28 @@ fn pauses_of_python_are_findings_in_the_users_own_function() {
         assert_finds(&recorded, kind, function);
     }
 }
+
+/// The gains are those of the repairs in `workloads/llm.py`, without Kymo, on the GPU of the runs.
+#[test]
+fn the_faults_of_real_training_loops_are_named_in_the_users_code() {
+    let folder = Folder::new();
+    let archive = repository("crates/kymo/tests/captures/training.tar.xz");
+    folder.shell(&format!("tar -xf '{archive}'"));
+    for (run, kind, function, gain_ms) in [
+        ("loader", "input_pipeline", "tokenize_slowly", 51.4),
+        ("item", "host_sync", "log_gradient_norms", 12.8),
+        ("ddp", "rank_straggler", "augment_on_slow_rank", 101.3),
+    ] {
+        folder.shell(&format!("rm -rf run.kymo && mv {run}.kymo run.kymo"));
+        let recorded = folder.recorded();
+        assert_finds(&recorded, kind, function);
+        let steps = &recorded.report["steps"];
+        assert!(
+            steps["count"] == 10 && steps["source"] == "optimizer",
+            "{steps:#}"
+        );
+        let steady_steps = 10.0 - steps["warm_up"].as_f64().unwrap();
+        let cost_ms = first_finding(&recorded)["cost_ns"].as_f64().unwrap() / 1e6 / steady_steps;
+        assert!((cost_ms / gain_ms - 1.0).abs() < 0.2, "{run}: {cost_ms} ms");
+    }
+}

@@ -3,12 +3,12 @@
 use kymo_store::{Nanos, TimeRange};
 
 /// A count that changes over time.
-pub struct Level {
+pub struct OverlapCount {
     /// Each time at which the count changes, with its value from then on. It starts at zero.
     changes: Vec<(Nanos, u32)>,
 }
 
-impl Level {
+impl OverlapCount {
     pub fn of(ranges: impl IntoIterator<Item = TimeRange>) -> Self {
         let mut edges = Vec::new();
         for range in ranges.into_iter().filter(|range| range.from < range.to) {
@@ -65,7 +65,7 @@ mod tests {
 
     #[test]
     fn overlapping_ranges_add_up() {
-        let level = Level::of([range(0, 10), range(5, 20), range(20, 25)]);
+        let level = OverlapCount::of([range(0, 10), range(5, 20), range(20, 25)]);
         assert_eq!(level.peak(), 2);
         assert_eq!(level.mean(range(0, 30), f64::from), 1.0);
         assert_eq!(level.mean(range(7, 7), f64::from), 2.0);

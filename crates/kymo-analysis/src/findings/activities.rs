@@ -15,19 +15,19 @@ pub struct InputPipeline {
 }
 
 /// What one activity costs.
-pub(super) struct Pause {
+pub(super) struct ActivityCost {
     pub cost_ns: f64,
     pub culprit: Option<Culprit>,
 }
 
-impl Pause {
+impl ActivityCost {
     /// Looks for `activity`, if it has `min_ns` of the critical path.
     pub(super) fn find(scope: &Scope, activity: Activity, min_ns: f64) -> Option<Self> {
         let is_it = |site: &Site| site.activity == Some(activity);
         if scope.path_blame(is_it).total() < min_ns / 2.0 {
             return None;
         }
-        let removed = scope.time_at(is_it);
+        let removed = scope.time_at_or_recording(is_it);
         let cost_ns = scope.gain(&removed, &|_, track, wait| {
             let own = removed.get(&track.actor);
             let inside = own.map(|set| set.overlap(wait.time.from, wait.time.to));
