@@ -43,6 +43,8 @@ struct Step {
     running_ns: u64,
     /// The samples outside the kernel that were kept. Those inside it must not push them out.
     kept_samples: u64,
+    /// Those samples, and the ones that were dropped.
+    seen_samples: u64,
 }
 
 /// Compares the samples with the running time at each distance from a wake-up, over all threads.
@@ -112,17 +114,31 @@ impl WakeBalance {
         if sample.is_in_kernel {
             return true;
         }
-        let has_surplus = self.has_surplus(sample.period);
-        if let Some(step) = self.steps.get_mut((length / STEP_NS) as usize) {
-            // The standard error of a count is its root. Within two of those, a surplus is chance.
-            let due = step.running_ns as f64 / sample.period as f64;
-            if has_surplus && step.kept_samples as f64 > due + 2.0 * due.sqrt() {
-                self.dropped_samples += 1;
-                return false;
-            }
-            step.kept_samples += 1;
+        let index = (length / STEP_NS) as usize;
+        if index >= STEPS {
+            return true;
         }
+        let may_drop = self.has_surplus(sample.period) && self.piles_up(index, sample.period);
+        let step = &mut self.steps[index];
+        step.seen_samples += 1;
+        if may_drop && step.kept_samples * sample.period > step.running_ns {
+            self.dropped_samples += 1;
+            return false;
+        }
+        step.kept_samples += 1;
         true
+    }
+
+    /// Whether the step at `index` has more samples than chance explains, alone or together with the
+    /// steps before it. A late timer spreads its surplus over several, each of which may look fair.
+    fn piles_up(&self, index: usize, period: u64) -> bool {
+        let (mut seen, mut due) = (0.0, 0.0);
+        self.steps[..=index].iter().rev().any(|step| {
+            seen += step.seen_samples as f64;
+            due += step.running_ns as f64 / period as f64;
+            // The standard error of a count is its root. Within two of those, a surplus is chance.
+            seen > due + 2.0 * due.sqrt()
+        })
     }
 
     /// Whether the switches of waits have caused more samples than have been dropped.
@@ -271,6 +287,20 @@ mod tests {
             balance.switch(&mut burst, Some(ThreadState::Blocked), start + BURST_NS);
         }
         assert!(balance.dropped_samples < 10, "{}", balance.dropped_samples);
+    }
+
+    #[test]
+    fn a_surplus_that_is_spread_over_several_steps_is_dropped() {
+        let spread = |number: u64| {
+            let mut moments = fair_sample(number);
+            let is_late = number.is_multiple_of(250);
+            moments.extend(is_late.then_some(20_000 + number / 250 % 4 * STEP_NS));
+            moments.sort_unstable();
+            moments
+        };
+        // The bursts have the time for 20,000 samples, and 800 more come late.
+        let kept = kept_samples(spread, false).len();
+        assert!((19_950..20_100).contains(&kept), "{kept}");
     }
 
     #[test]
