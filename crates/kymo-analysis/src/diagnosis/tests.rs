@@ -123,6 +123,22 @@ fn a_worker_that_never_gets_the_lock_of_its_queue_would_take_half_of_the_work() 
 }
 
 #[test]
+fn a_busy_bystander_neither_ends_a_join_nor_starts_a_thread() {
+    let recording = one_process(300, |process| {
+        let background = process.thread(2, 0, 201);
+        let worker = process.thread(3, 101, 198);
+        process.work(background, &["spin"], 0, 201);
+        process.work(MAIN, &["main", "prepare"], 0, 100);
+        process.sleep(MAIN, &["main", "pthread_join"], 100, 200);
+        process.work(worker, &["solve"], 101, 198);
+        process.work(MAIN, &["main", "finish"], 200, 300);
+    });
+    let legs = diagnose(&recording).1.path.legs;
+    let threads = Vec::from_iter(legs.iter().filter_map(|leg| leg.actor.thread()));
+    assert_eq!(threads, [MAIN, ThreadId(2)]);
+}
+
+#[test]
 fn a_lone_thread_that_waits_for_a_cpu_still_has_its_hot_function() {
     let recording = one_process(200, |process| {
         process.work(MAIN, &["main", "solve"], 0, 50);

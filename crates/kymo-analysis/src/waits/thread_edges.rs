@@ -66,6 +66,14 @@ impl Family {
         }
     }
 
+    /// Whether `thread` was ended by the exit of its process, so that nobody has waited for it.
+    fn ends_with_its_process(&self, thread: ThreadId, run: &Run) -> bool {
+        let own = &run.threads[thread.index()];
+        let main = self.mains[own.process.index()].filter(|main| *main != thread);
+        let main_end = main.and_then(|main| run.threads[main.index()].end);
+        main_end.is_some() && own.end >= main_end
+    }
+
     /// The process that has started `thread`, and that may wait for its end.
     fn owner_of(&self, thread: ThreadId, run: &Run) -> Option<ProcessId> {
         let process = run.threads[thread.index()].process;
@@ -82,6 +90,8 @@ struct WorkInterval {
     time: TimeRange,
     track: TrackId,
     process: ProcessId,
+    /// Whether the thread ever waits. One that never does is likely to have a job of its own.
+    ever_waits: bool,
 }
 
 /// The threads that can wake each other: those of one rank, or of a program without ranks.
@@ -123,14 +133,17 @@ pub fn add(graph: &mut WaitGraph, run: &Run, family: &Family) {
         if family.is_recording[thread.index()] {
             continue;
         }
+        let ever_waits = own.waits.iter().any(|wait| wait.class != WaitClass::Start);
         let work = own.work(graph.window.from).into_iter();
         coming.extend(work.map(|time| WorkInterval {
             time,
             track,
             process,
+            ever_waits,
         }));
         if let Some(owner) = family.owner_of(thread, run)
             && own.end < graph.window.to
+            && !family.ends_with_its_process(thread, run)
         {
             let time = own.end;
             ends.entry(owner).or_default().push(Point { time, track });
@@ -189,9 +202,7 @@ fn link_to_ends(graph: &mut WaitGraph, id: WaitId, ends: &[Point]) -> bool {
     // An end may be recorded a little after the waking.
     if let Some(next) = ends.get(after(time.to))
         && distance(next) < END_SLACK.min(slack)
-        && causes
-            .last()
-            .is_none_or(|last| distance(last) > distance(next))
+        && causes.last().is_none_or(|last| distance(last) > END_SLACK)
     {
         causes.push(Point {
             time: time.to,
@@ -215,7 +226,7 @@ fn link_to_ends(graph: &mut WaitGraph, id: WaitId, ends: &[Point]) -> bool {
 }
 
 /// The thread of the process `owner` that has started another. That is its main thread, unless only
-/// others were working then.
+/// others were working about then.
 fn creator<'a>(
     graph: &WaitGraph,
     family: &Family,
@@ -227,7 +238,10 @@ fn creator<'a>(
     let main = main.and_then(|actor| graph.track_ids.get(&actor)).copied();
     let born = wait.time.to;
     let near = others.filter(|one| one.process == owner);
-    let latest = near.max_by_key(|one| (one.time.to.min(born), Some(one.track) == main));
+    let latest = near.max_by_key(|one| {
+        let is_main = Some(one.track) == main && one.time.to + END_SLACK >= born;
+        (is_main, one.ever_waits, one.time.to.min(born))
+    });
     Some(match latest {
         Some(one) => Edge::new(EdgeKind::Recorded, one.track, one.time.to.min(born)),
         None => Edge::new(EdgeKind::Recorded, main?, born),
