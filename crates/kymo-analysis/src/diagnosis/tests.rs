@@ -181,6 +181,26 @@ fn a_straggler_is_blamed_for_its_excess_and_not_for_what_it_runs_last() {
 }
 
 #[test]
+fn a_rank_that_sleeps_is_a_straggler_too() {
+    let mut recording = Recording::new();
+    for (rank, sleep) in [(0, 2), (1, 42)] {
+        let mut process = recording.process(10 + rank, Some(rank), 420);
+        for start in (0..420).step_by(42) {
+            process.sleep(MAIN, &["main", "fetch"], start, start + sleep);
+            process.call(
+                MAIN,
+                "MPI_Allreduce",
+                start + sleep,
+                start + 42,
+                &[ALL_REDUCE],
+            );
+        }
+        process.close();
+    }
+    assert_eq!(findings(&diagnose(&recording)), ["RankStraggler fetch 200"]);
+}
+
+#[test]
 fn a_load_that_moves_between_ranks_is_found_although_their_totals_are_equal() {
     let job = reducing_job(2, 20, |rank, step| {
         vec![("burn", if u64::from(rank) == step / 10 { 20 } else { 10 })]

@@ -157,7 +157,10 @@ impl<'a> Walk<'a> {
             && self.handovers_at_once < MAX_HANDOVERS_AT_ONCE
         {
             self.go_back_to(lateness.to, Some(wait));
-            if !self.is_mostly_idle() || self.last_followed.is_none() {
+            if wait.class == WaitClass::Peer {
+                // A late rank holds the others up whatever it does, even if it sleeps.
+                self.last_followed = None;
+            } else if !self.is_mostly_idle() || self.last_followed.is_none() {
                 self.last_followed = Some((self.track, wait));
             }
             self.track = edge.cause.track;
