@@ -24,13 +24,13 @@ use sleeps::Sleep;
 /// Something that a run lacks, so that some findings could not be looked for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lack {
-    /// It has no steps.
+    /// No steps were found in the run.
     Steps,
-    /// It has no samples of time.
+    /// The run has no samples of CPU time.
     Samples,
-    /// Some ranks of its job are not there.
+    /// Some ranks of the job are not in the run.
     Ranks,
-    /// The clocks of its hosts could not be aligned.
+    /// The clocks of the run's hosts could not be aligned.
     Clocks,
 }
 

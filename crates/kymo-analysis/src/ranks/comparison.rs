@@ -81,7 +81,7 @@ impl RankComparison {
         Self { ranks, by_name }
     }
 
-    /// The same ranks, compared by the samples in each function itself.
+    /// Compares this job's ranks by each function's own samples, in place of traced times.
     pub fn of_samples(&self, run: &Run, summary: &Summary) -> Self {
         let mut by_name = FxHashMap::<_, BTreeMap<_, _>>::default();
         for (thread, totals) in ThreadId::enumerate(&summary.profile.threads) {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 /// Fewer repeats than this are no steps.
 pub const MIN_STEPS: usize = 5;
-/// With more steps than this, the end of every second one is kept, and so on.
+/// The most ends of steps that a series keeps. When it has more, every second one is dropped.
 const MAX_ENDS: usize = 1 << 16;
 
 /// What a program's steps were told by. An earlier one is more to be trusted.

@@ -58,9 +58,9 @@ pub enum EdgeKind {
     Collective,
     /// A launch, a stream's work, or the start or the end of a thread.
     Recorded,
-    /// It is inferred: the other side stopped working just then, as it does after handing over.
+    /// An inferred edge: the other side stopped working as the wait ended, as after handing over.
     Handover,
-    /// It is inferred: the other side was working just then.
+    /// An inferred edge: the other side was working when the wait ended.
     Overlap,
 }
 

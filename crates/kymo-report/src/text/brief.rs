@@ -6,7 +6,7 @@ use kymo_store::Run;
 
 use super::{causal, findings, gpu, overview, parallel, profile, regions, steps};
 
-/// With the empty line and the one that names the run, which follow, there are 30.
+/// The most lines of a summary. An empty line and one that names the run follow, which makes 30.
 const MAX_LINES: usize = 28;
 const MAX_FINDINGS: usize = 3;
 const MAX_GAPS: usize = 3;

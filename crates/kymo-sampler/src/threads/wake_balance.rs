@@ -43,7 +43,7 @@ struct Step {
     running_ns: u64,
     /// The samples outside the kernel that were kept. Those inside it must not push them out.
     kept_samples: u64,
-    /// Those samples, and the ones that were dropped.
+    /// All samples outside the kernel at this distance, whether they were kept or dropped.
     seen_samples: u64,
 }
 

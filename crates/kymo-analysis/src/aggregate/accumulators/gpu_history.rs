@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::gpu_idle::ProcessGpuUsage;
 use crate::id_map::IdMap;
 
-/// With more points than this, every second one is dropped.
+/// The most points that a history keeps. When it has more, every second one is dropped.
 const MAX_POINTS: usize = 1024;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
